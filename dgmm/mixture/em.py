@@ -1,0 +1,141 @@
+"""The EM loop: plain, and accelerated. Both stop on the estimated distance left to go."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dgmm.mixture.model import Mixture
+from dgmm.mixture.moments import Constraint, EStep, m_step
+
+# Mean log-likelihoods closer than this are equal, as far as float32 tiles can tell.
+LIKELIHOOD_NOISE = 2e-7
+# A slow direction can hide behind a fast one, so at least this many more steps are assumed.
+_FEWEST_STEPS_LEFT = 100.0
+_MOST_STEPS_LEFT = 10_000.0
+_TRAIL = 50
+
+
+@dataclass(frozen=True)
+class Stop:
+    tol: float  # on `Mixture.distance` to the fixed point; 0 never stops early
+    max_iter: int
+    on_likelihood: bool = False  # scikit-learn's rule: tol bounds one step's gain instead
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    mixture: Mixture
+    log_likelihood: float  # mean per row, at the last E-step
+    iterations: int
+    converged: bool
+    remaining: float  # estimated distance to the fixed point
+
+
+Watcher = Callable[[Mixture, float], None]
+
+
+def unwatched(mixture: Mixture, log_likelihood: float) -> None:
+    pass
+
+
+def _remaining(step: float, steps_left: float) -> float:
+    return step * min(max(steps_left, _FEWEST_STEPS_LEFT), _MOST_STEPS_LEFT)
+
+
+def plain_em(
+    e_step: EStep, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
+) -> Fit:
+    """Textbook EM. Steps that shrink by r each time leave step / (1 - r) to go."""
+    steps: deque[float] = deque(maxlen=6)
+    trail: deque[Mixture] = deque(maxlen=_TRAIL)
+    likelihood, remaining = -np.inf, np.inf
+    for iteration in range(1, stop.max_iter + 1):
+        moments = e_step(mixture)
+        before, mixture = mixture, m_step(moments, mixture, constraint)
+        gain, likelihood = moments.mean_log_likelihood - likelihood, moments.mean_log_likelihood
+        watch(mixture, likelihood)
+        steps.append(max(mixture.distance(before), 1e-300))
+        rate = max(np.array(steps)[1:] / np.array(steps)[:-1], default=1.0)
+        remaining = _remaining(steps[-1], 1 / (1 - rate) if rate < 1 else np.inf)
+        trail.append(before)
+        if len(trail) == _TRAIL:  # Rounding jitters each step, but gets nowhere in many.
+            remaining = min(remaining, 20 * mixture.distance(trail[0]))
+        if (abs(gain) if stop.on_likelihood else remaining) < stop.tol:
+            return Fit(mixture, likelihood, iteration, True, remaining)
+    return Fit(mixture, likelihood, stop.max_iter, False, remaining)
+
+
+def accelerated_em(
+    e_step: EStep, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
+) -> Fit:
+    """SQUAREM (Varadhan and Roland, 2008): take two steps, then leap along their curve.
+
+    A leap that loses likelihood is dropped for the two plain steps, so the likelihood never
+    falls. Unlike root finders such as Anderson's, it is repelled by saddle points as EM is.
+    """
+    iterations = 0
+
+    def step(start: Mixture) -> tuple[Mixture, float]:
+        nonlocal iterations
+        iterations += 1
+        moments = e_step(start)
+        return m_step(moments, start, constraint), moments.mean_log_likelihood
+
+    longest, remaining = 4.0, np.inf
+    lengths: deque[float] = deque(maxlen=12)
+    once, likelihood = step(mixture)
+    while iterations < stop.max_iter and remaining >= stop.tol:
+        twice, likelihood = step(once)
+        points = list(zip(mixture.as_tuple(), once.as_tuple(), twice.as_tuple(), strict=True))
+        velocity = [b - a for a, b, _ in points]
+        bend = [(c - b) - (b - a) for a, b, c in points]
+        speed = once.length(*velocity)
+        lengths.append(speed / max(once.length(*bend), 1e-300))
+        remaining = _remaining(speed, max(lengths))
+        length = min(lengths[-1], longest)
+        watch(twice, likelihood)
+        leap = None
+        if remaining >= stop.tol and iterations + 2 <= stop.max_iter:
+            leap = _leap(mixture, velocity, bend, length, constraint)
+        mixture, once = once, twice
+        if leap is None:
+            continue
+        # One step settles the fast directions that the leap has stirred up.
+        settled, _ = step(leap)
+        onward, reached = step(settled)
+        if reached >= likelihood - LIKELIHOOD_NOISE and _same_components(onward, twice):
+            mixture, once, likelihood = settled, onward, reached
+            longest = max(longest, 4 * length)
+        else:
+            longest = max(2.0, length / 4)
+    return Fit(once, likelihood, iterations, remaining < stop.tol, remaining)
+
+
+def _same_components(a: Mixture, b: Mixture) -> bool:
+    return bool(np.array_equal(a.weights > 0, b.weights > 0))
+
+
+def _leap(
+    start: Mixture,
+    velocity: list[np.ndarray],
+    bend: list[np.ndarray],
+    length: float,
+    constraint: Constraint,
+) -> Mixture | None:
+    """The longest leap up to `length` that shrinks no weight or variance to nothing."""
+    while length > 1.05:
+        weights, means, covariances = (
+            here + 2 * length * v + length**2 * b
+            for here, v, b in zip(start.as_tuple(), velocity, bend, strict=True)
+        )
+        if (weights >= start.weights / 8).all():
+            try:
+                np.linalg.cholesky(covariances - start.covariances / 8)
+            except np.linalg.LinAlgError:
+                pass
+            else:
+                return Mixture(weights / weights.sum(), means, constraint.clamp(covariances))
+        length /= 2
+    return None

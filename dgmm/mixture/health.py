@@ -1,0 +1,46 @@
+"""Components that are not what a user means by a class."""
+
+import numpy as np
+
+from dgmm.mixture.model import Mixture
+from dgmm.mixture.moments import Constraint
+
+
+def stray_pixels(pixels: float) -> float:
+    """How many pixels are too few to be a class: hot pixels, dust, cosmic rays."""
+    return max(1e-4 * pixels, min(16.0, 0.005 * pixels))
+
+
+def single_valued(mixture: Mixture, constraint: Constraint) -> np.ndarray:
+    """Which components lie on the floor in every direction."""
+    return (mixture.variances <= 1.001 * constraint.floor).all(axis=1) & (mixture.weights > 0)
+
+
+def empty(mixture: Mixture, pixels: float) -> np.ndarray:
+    return mixture.weights * pixels < 0.5
+
+
+def tiny(mixture: Mixture, pixels: float) -> np.ndarray:
+    return mixture.weights * pixels < stray_pixels(pixels)
+
+
+def duplicates(mixture: Mixture) -> list[tuple[int, int]]:
+    """Pairs of components with practically the same Gaussian."""
+    alone = [
+        Mixture(np.ones(1), mixture.means[[i]], mixture.covariances[[i]]) for i in range(mixture.k)
+    ]
+    alive = np.flatnonzero(mixture.weights > 0).tolist()
+    return [(i, j) for i in alive for j in alive if i < j and alone[i].distance(alone[j]) < 0.02]
+
+
+def flat_directions(mixture: Mixture, constraint: Constraint) -> int:
+    """Directions that lie on the floor. A single value that stands apart is a class, and is spared.
+
+    Lossy codecs make these: JPEG gives blank glass one exact hue, or one exact colour.
+    """
+    gaps = mixture.means[:, None, :, None] - mixture.means[None, :, :, None]
+    distances = ((mixture.whitening @ gaps) ** 2).sum(axis=(2, 3))
+    np.fill_diagonal(distances, np.inf)
+    apart = distances.min(axis=1) > mixture.d + 3
+    counted = mixture.covariances[~(single_valued(mixture, constraint) & apart)]
+    return int((np.linalg.eigvalsh(constraint.in_floor_units(counted)) < 1.01).sum())

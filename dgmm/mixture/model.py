@@ -1,0 +1,82 @@
+"""A Gaussian mixture, and weighted rows of data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    weights: np.ndarray  # (k,)
+    means: np.ndarray  # (k, d)
+    covariances: np.ndarray  # (k, d, d), whatever their structure
+
+    @property
+    def k(self) -> int:
+        return self.means.shape[0]
+
+    @property
+    def d(self) -> int:
+        return self.means.shape[1]
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        return np.diagonal(self.covariances, axis1=1, axis2=2)
+
+    @cached_property
+    def whitening(self) -> np.ndarray:
+        """Lower-triangular W, (k, d, d), such that W (x - mean) is standard normal."""
+        spread = np.sqrt(self.variances)[:, None, :]
+        correlations = self.covariances / spread / spread.transpose(0, 2, 1)
+        return np.linalg.inv(np.linalg.cholesky(correlations)) / spread
+
+    @cached_property
+    def log_peaks(self) -> np.ndarray:
+        """The log of each weighted density at its mean. Empty components get a finite stand-in."""
+        volume = np.log(np.diagonal(self.whitening, axis1=1, axis2=2)).sum(axis=1)
+        log_weights = np.log(self.weights, out=np.full(self.k, -3e30), where=self.weights > 0)
+        return log_weights + volume - 0.5 * self.d * np.log(2 * np.pi)
+
+    def take(self, components: np.ndarray | list[int]) -> Mixture:
+        return Mixture(
+            self.weights[components], self.means[components], self.covariances[components]
+        )
+
+    def as_tuple(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.weights, self.means, self.covariances
+
+    def length(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> float:
+        """The size of a change to this mixture, in no unit.
+
+        It is the largest change of a weight, or of a mean or covariance measured in the
+        component's own standard deviations and scaled by the root of its weight.
+        """
+        white_means = self.whitening @ means[:, :, None]
+        white_covariances = self.whitening @ covariances @ self.whitening.transpose(0, 2, 1)
+        shape = (white_means**2).sum(axis=(1, 2)) + 0.5 * (white_covariances**2).sum(axis=(1, 2))
+        return float(max(np.abs(weights).max(), np.sqrt((self.weights * shape).max())))
+
+    def distance(self, other: Mixture) -> float:
+        pairs = zip(self.as_tuple(), other.as_tuple(), strict=True)
+        return self.length(*(theirs - ours for ours, theirs in pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Feature vectors in memory. A row stands for `weights` pixels, or for one."""
+
+    values: np.ndarray  # (d, n), planar or a transposed view of interleaved rows
+    weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    @cached_property
+    def masses(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights.astype(np.float64)
+
+    def take(self, index: np.ndarray | slice) -> Rows:
+        return Rows(self.values[:, index], None if self.weights is None else self.weights[index])

@@ -1,0 +1,123 @@
+"""Partial sums, which add across chunks, and the M-step on their total."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from dgmm.mixture.model import Mixture
+
+CovarianceType = Literal["full", "tied", "diag", "spherical"]
+
+# Below this mass, products of sums underflow and a component has nothing to be estimated from.
+_NO_MASS = 1e-150
+# The widest ratio of eigenvalues that a float64 Cholesky factorisation survives with room.
+_WIDEST_RATIO = 1e13
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """With S the responsibilities and z = x - centre: ΣS, ΣSz and ΣSzzᵀ."""
+
+    centres: np.ndarray  # (k, d)
+    mass: np.ndarray  # (k,)
+    first: np.ndarray  # (k, d)
+    second: np.ndarray  # (k, d, d)
+    log_likelihood: float  # summed over rows
+
+    @property
+    def mean_log_likelihood(self) -> float:
+        return float(self.log_likelihood / self.mass.sum())
+
+    def about(self, centres: np.ndarray) -> Moments:
+        if centres is self.centres:
+            return self
+        shift = self.centres - centres
+        first = self.first + self.mass[:, None] * shift
+        cross = shift[:, :, None] * (self.first + first)[:, None, :] / 2
+        second = self.second + cross + cross.transpose(0, 2, 1)
+        return Moments(centres, self.mass, first, second, self.log_likelihood)
+
+    def __add__(self, other: Moments) -> Moments:
+        other = other.about(self.centres)
+        return Moments(
+            self.centres,
+            self.mass + other.mass,
+            self.first + other.first,
+            self.second + other.second,
+            self.log_likelihood + other.log_likelihood,
+        )
+
+    def __mul__(self, factor: float) -> Moments:
+        sums = (self.mass, self.first, self.second)
+        mass, first, second = (factor * part for part in sums)
+        return Moments(self.centres, mass, first, second, factor * self.log_likelihood)
+
+    def expected_log_likelihood(self, mixture: Mixture) -> float:
+        """EM's Q: the log-likelihood if each row's component were drawn from S."""
+        precisions = mixture.whitening.transpose(0, 2, 1) @ mixture.whitening
+        distances = (precisions * self.about(mixture.means).second).sum()
+        return float(self.mass @ mixture.log_peaks - 0.5 * distances)
+
+
+EStep = Callable[[Mixture], Moments]
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """What covariances may be."""
+
+    kind: CovarianceType
+    floor: np.ndarray  # (d,) variances; no direction may be narrower
+    ridge: float = 0.0  # added to the diagonal, as scikit-learn's reg_covar is
+
+    def parameters(self) -> int:
+        """Free parameters of one more component."""
+        d = len(self.floor)
+        return 1 + d + {"full": d * (d + 1) // 2, "tied": 0, "diag": d, "spherical": 1}[self.kind]
+
+    def shape(self, covariances: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The most likely covariances of this kind, given free estimates."""
+        identity = np.eye(len(self.floor))
+        covariances = covariances + self.ridge * identity
+        if self.kind == "tied":
+            pooled = np.tensordot(weights, covariances, 1)
+            return np.repeat(self.clamp(pooled[None]), len(weights), axis=0)
+        if self.kind == "full":
+            return self.clamp(covariances)
+        variances = np.diagonal(covariances, axis1=1, axis2=2)
+        if self.kind == "spherical":
+            variances = np.maximum(variances.mean(axis=1, keepdims=True), self.floor.max())
+        return np.maximum(variances, self.floor)[:, None, :] * identity
+
+    def in_floor_units(self, covariances: np.ndarray) -> np.ndarray:
+        spread = np.sqrt(self.floor)
+        return covariances / spread / spread[:, None]
+
+    def clamp(self, covariances: np.ndarray) -> np.ndarray:
+        """Raise eigenvalues to the floor. Healthy covariances come back untouched."""
+        scaled = self.in_floor_units(covariances)
+        lowest = np.maximum(1.0, np.trace(scaled, axis1=1, axis2=2) / _WIDEST_RATIO)
+        try:  # A factorisation costs a tenth of the eigenvectors, and usually settles it.
+            np.linalg.cholesky(scaled - lowest[:, None, None] * np.eye(len(self.floor)))
+        except np.linalg.LinAlgError:
+            values, vectors = np.linalg.eigh(scaled)
+            lack = np.maximum(lowest[:, None] - values, 0)
+            vectors = vectors * np.sqrt(self.floor)[:, None] * np.sqrt(lack)[:, None, :]
+            return covariances + vectors @ vectors.transpose(0, 2, 1)
+        return covariances
+
+
+def m_step(moments: Moments, previous: Mixture, constraint: Constraint) -> Mixture:
+    """The most likely mixture. A component with no mass keeps its place, at weight 0."""
+    alive = moments.mass > _NO_MASS
+    mass = np.where(alive, moments.mass, np.inf)
+    shift = moments.first / mass[:, None]
+    covariances = moments.second / mass[:, None, None] - shift[:, :, None] * shift[:, None, :]
+    covariances[~alive] = previous.covariances[~alive] - constraint.ridge * np.eye(previous.d)
+    weights = np.where(alive, moments.mass, 0.0)
+    weights /= weights.sum()
+    return Mixture(weights, moments.centres + shift, constraint.shape(covariances, weights))

@@ -1,0 +1,83 @@
+"""Finishing a one-channel fit on a nearly flat ridge of the likelihood.
+
+Many Gaussians on one axis overlap so much that EM needs millions of steps, and weights that look
+settled are still points off. The model is small there, so the Jacobian J of an EM step is cheap,
+and (1/τ - J)⁻¹ times the step covers τ steps at once. The E-step must be exact to float64.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dgmm.mixture.em import Fit, Stop, Watcher, accelerated_em, unwatched
+from dgmm.mixture.model import Mixture
+from dgmm.mixture.moments import Constraint, EStep, m_step
+
+_PATIENCE = 60  # accelerated steps before the first leap
+_NUDGE = 1e-4  # for central differences
+_LONGEST = 1e9  # steps; rounding swamps anything slower
+_MOST_LEAPS = 300
+_SETTLING_STEPS = 6
+
+
+def ridge_em(
+    e_step: EStep, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
+) -> Fit:
+    """Accelerated EM, then Newton's method for what that leaves. A leap counts as one iteration."""
+    brief = replace(stop, max_iter=min(stop.max_iter, _PATIENCE))
+    fit = accelerated_em(e_step, mixture, constraint, brief, watch)
+
+    def advance(mixture: Mixture) -> Mixture:
+        return m_step(e_step(mixture), mixture, constraint)
+
+    mixture, horizon, remaining = fit.mixture, 1e3, np.inf
+    likelihood = e_step(mixture).mean_log_likelihood
+    iterations, last = fit.iterations, min(stop.max_iter, fit.iterations + _MOST_LEAPS)
+    while iterations < last and remaining >= stop.tol:
+        iterations += 1
+        step = _offset(mixture, advance(mixture))
+        nudged = [(_moved(mixture, n), _moved(mixture, -n)) for n in _NUDGE * np.eye(len(step))]
+        slopes = [_offset(mixture, advance(a)) - _offset(mixture, advance(b)) for a, b in nudged]
+        jacobian = np.transpose(slopes) / (2 * _NUDGE) - np.eye(len(step))
+        growth = max(np.linalg.eigvals(jacobian).real.max(), 0.0)  # above 0 near a saddle
+        # Shifting past any growing direction makes each leap go the way that EM goes.
+        shifted = 2 * growth * np.eye(len(step)) - jacobian
+        rest = np.linalg.solve(shifted + np.eye(len(step)) / _LONGEST, step)
+        remaining = mixture.distance(_moved(mixture, rest)) + (growth > 1 / _LONGEST) * stop.tol
+        while horizon > 1:
+            trial = _moved(mixture, np.linalg.solve(shifted + np.eye(len(step)) / horizon, step))
+            for _ in range(_SETTLING_STEPS):
+                trial = advance(trial)
+            reached = e_step(trial).mean_log_likelihood
+            if (
+                reached >= likelihood - 1e-13
+                and (trial.weights > 0).sum() == (mixture.weights > 0).sum()
+            ):
+                mixture, likelihood = trial, reached
+                break
+            horizon /= 4
+        horizon = min(3 * max(horizon, 1), _LONGEST)
+        watch(mixture, likelihood)
+    if iterations == fit.iterations:
+        return fit
+    return Fit(mixture, likelihood, iterations, remaining < stop.tol, remaining)
+
+
+def _offset(origin: Mixture, other: Mixture) -> np.ndarray:
+    """Coordinates about `origin`: log weights, means in standard deviations, log variances."""
+    alive = (origin.weights > 0) & (other.weights > 0)
+    ratios = np.divide(other.weights, origin.weights, out=np.ones(origin.k), where=alive)
+    means = (other.means - origin.means) / np.sqrt(origin.variances)
+    return np.concatenate(
+        [np.log(ratios), means[:, 0], np.log(other.variances / origin.variances)[:, 0]]
+    )
+
+
+def _moved(origin: Mixture, offset: np.ndarray) -> Mixture:
+    weights, means, variances = (offset / max(np.abs(offset).max(), 1.0)).reshape(3, -1)
+    weights = origin.weights * np.exp(weights)
+    return Mixture(
+        weights / weights.sum(),
+        origin.means + means[:, None] * np.sqrt(origin.variances),
+        origin.covariances * np.exp(variances)[:, None, None],
+    )

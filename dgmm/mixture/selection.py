@@ -1,0 +1,42 @@
+"""Choosing the number of components.
+
+BIC's penalty vanishes as pixels are added, and real classes are never quite Gaussian, so on an
+image it always asks for more. This score does not depend on the number of pixels: a component
+must earn a fixed gain per pixel, and pays for the doubt that it adds to the labels.
+"""
+
+from dataclasses import dataclass
+
+from dgmm.mixture.em import Fit
+from dgmm.mixture.health import tiny
+from dgmm.mixture.search import SEARCH_ROWS, Search
+
+LARGEST_K = 12
+_PRICE_PER_COMPONENT = 0.01  # nats per pixel
+_PRICE_OF_DOUBT = 0.25  # per nat of the labels' entropy; 1 would be the ICL criterion
+_PATIENCE = 3  # sizes to try beyond the best
+
+
+@dataclass(frozen=True)
+class Choice:
+    finalists: list[Fit]
+    curve: list[dict[str, float]]
+
+
+def choose_k(search: Search, distinct_rows: int) -> Choice:
+    # What parameters gain by fitting noise, twice over.
+    overfit = search.constraint.parameters() / min(search.pixels, SEARCH_ROWS / 2)
+    curve, best, best_score = [], [], -float("inf")
+    for k in range(1, min(LARGEST_K, distinct_rows) + 1):
+        finalists = search.finalists(k)
+        mixture = finalists[0].mixture
+        moments = search.e_step(mixture)
+        likelihood = moments.mean_log_likelihood
+        entropy = likelihood - moments.expected_log_likelihood(mixture) / moments.mass.sum()
+        score = likelihood - _PRICE_OF_DOUBT * entropy - k * (_PRICE_PER_COMPONENT + overfit)
+        curve.append({"k": k, "log_likelihood": likelihood, "score": float(score)})
+        if score > best_score and not tiny(mixture, search.pixels).any():
+            best, best_score = finalists, score
+        if k >= best[0].mixture.k + _PATIENCE:
+            break
+    return Choice(best, curve)

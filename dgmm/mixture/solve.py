@@ -1,0 +1,158 @@
+"""From data and settings to a fitted mixture: the one route that every caller takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from dgmm.errors import InputError
+from dgmm.mixture import starts
+from dgmm.mixture.corrected import corrected_em
+from dgmm.mixture.em import Fit, Stop, Watcher, accelerated_em, plain_em, unwatched
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Constraint, EStep
+from dgmm.mixture.ridge import ridge_em
+from dgmm.mixture.search import Search
+from dgmm.mixture.selection import choose_k
+
+Method = Literal["auto", "plain"]
+Start = Literal["auto", "windows", "kmeans++"] | Mixture
+
+DEFAULT_TOL = 1e-4
+DEFAULT_MAX_ITER = {"auto": 10_000, "plain": 1_000}
+_FEWER_ROWS = 2**16
+_BINS = 2**11
+_MOST_FOR_NEWTON = 32  # components; a Jacobian costs six E-steps for each
+_MOST_SLOW_STEPS = 600  # on all the rows in memory, when fewer of them will not do
+_CLOSE = 0.02  # in mean log-likelihood
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: Rows  # a histogram, a sample or everything
+    exact: bool  # whether EM on `rows` is EM on every pixel
+    pixels: float
+    full: EStep  # one pass over every pixel
+    e_step_over: Callable[[Rows], EStep]
+    strip_means: np.ndarray | None = None  # (k, d), for the windows start
+
+    @cached_property
+    def fewer(self) -> Rows:
+        """Rows to iterate on. In float64, or rounding would hide slow convergence."""
+        rows = self.rows
+        if len(rows.values) == 1 and len(rows) > 2 * _BINS:
+            rows = starts.binned(rows, _BINS)
+        elif len(rows) > 2 * _FEWER_ROWS:
+            rows = starts.thin(rows, _FEWER_ROWS, np.random.default_rng(0))
+        return Rows(np.ascontiguousarray(rows.values, np.float64), rows.masses)
+
+
+@dataclass(frozen=True)
+class Solution:
+    fit: Fit
+    k_curve: list[dict[str, float]] | None = None
+
+
+def solve(
+    data: Data,
+    k: int | Literal["auto"],
+    start: Start,
+    method: Method,
+    constraint: Constraint,
+    stop: Stop,
+    seed: int,
+    watch: Watcher = unwatched,
+) -> Solution:
+    curve = None
+    if isinstance(start, Mixture):
+        mixture = start
+    elif start == "windows":
+        assert data.strip_means is not None
+        mixture = starts.windows_start(data.strip_means)
+    else:
+        search = Search.over(data.fewer, data.e_step_over, constraint, data.pixels, seed)
+        if k == "auto":
+            choice = choose_k(search, count_distinct(search.rows))
+            mixture, curve = _winner(choice.finalists, search, data), choice.curve
+        elif start == "kmeans++":
+            mixture = search.kmeans_start(k)
+        else:
+            mixture = _winner(search.finalists(k, data.strip_means), search, data)
+    if method == "plain":
+        return Solution(plain_em(data.full, mixture, constraint, stop, watch), curve)
+    return Solution(converge(data, mixture, constraint, stop, watch), curve)
+
+
+def converge(
+    data: Data, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
+) -> Fit:
+    """The fixed point of EM over every pixel, by the fastest route.
+
+    Up to three levels correct each other: every pixel, the rows in memory, and fewer of those.
+    """
+    innermost = ridge_em if mixture.d == 1 and mixture.k <= _MOST_FOR_NEWTON else accelerated_em
+    thinned = len(data.fewer) < len(data.rows)
+    on_fewer = data.e_step_over(data.fewer)
+    on_rows = data.e_step_over(data.rows) if thinned else on_fewer
+
+    def in_memory(
+        e_step: EStep,
+        start: Mixture,
+        constraint: Constraint,
+        stop: Stop,
+        watch: Watcher = unwatched,
+    ) -> Fit:
+        if not thinned:
+            return innermost(e_step, start, constraint, stop, watch)
+        fit = corrected_em(e_step, on_fewer, innermost, start, constraint, stop, watch)
+        if fit.converged or fit.iterations >= stop.max_iter:
+            return fit
+        rest = replace(stop, max_iter=min(stop.max_iter - fit.iterations, _MOST_SLOW_STEPS))
+        return _after(fit, accelerated_em(e_step, fit.mixture, constraint, rest, watch))
+
+    if data.exact:
+        return in_memory(on_rows, mixture, constraint, stop, watch)
+    # The sample's own fixed point is only a start, so it need not be found precisely.
+    rough = Stop(10 * max(stop.tol, DEFAULT_TOL), max(stop.max_iter // 4, 1))
+    first = in_memory(on_rows, mixture, constraint, rough)
+    rest = replace(stop, max_iter=max(stop.max_iter - first.iterations, 1))
+    full = corrected_em(data.full, on_rows, in_memory, first.mixture, constraint, rest, watch)
+    return _after(first, full)
+
+
+def _after(earlier: Fit, fit: Fit) -> Fit:
+    return replace(fit, iterations=earlier.iterations + fit.iterations)
+
+
+def _winner(finalists: list[Fit], search: Search, data: Data) -> Mixture:
+    """The search saw few rows, so close finalists are judged again on more."""
+    close = [f for f in finalists if f.log_likelihood > finalists[0].log_likelihood - _CLOSE]
+    if len(close) == 1:
+        return close[0].mixture
+    e_step = data.e_step_over(data.fewer)
+    rerun = [accelerated_em(e_step, f.mixture, search.constraint, Stop(1e-2, 24)) for f in close]
+    return search.ranked(rerun)[0].mixture
+
+
+def count_distinct(rows: Rows, enough: int = 256) -> int:
+    """How many different rows there are, counting no further than `enough`."""
+    for size in (4 * enough, len(rows)):
+        some = rows.values[:, :: max(len(rows) // size, 1)]
+        record = np.dtype((np.void, some.itemsize * len(some)))
+        found = len(np.unique(np.ascontiguousarray(some.T).view(record)))
+        if found >= enough:
+            break
+    return min(found, enough)
+
+
+def require_enough_values(rows: Rows, segments: int, gaussians: int, what: str) -> int:
+    """How many of the Gaussians the rows can feed. That must be one for each segment."""
+    distinct = count_distinct(rows, gaussians)
+    if distinct < segments:
+        raise InputError(
+            f"{what} has only {distinct} distinct valid value{'s' * (distinct > 1)}, "
+            f"too few for {segments} segments. Ask for {distinct} or fewer."
+        )
+    return distinct

@@ -1,0 +1,132 @@
+"""Places for EM to start from."""
+
+import numpy as np
+
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Constraint
+
+_LLOYD_ROUNDS = 8
+
+
+def windows_start(strip_means: np.ndarray) -> Mixture:
+    """The textbook start: a mean from each strip, identity covariances and equal weights."""
+    k, d = strip_means.shape
+    return Mixture(np.full(k, 1 / k), strip_means, np.tile(np.eye(d), (k, 1, 1)))
+
+
+def centred(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The rows as float64 (n, d) about their mean, and that mean."""
+    points = rows.values.T.astype(np.float64)
+    centre = rows.masses @ points / rows.masses.sum()
+    return points - centre, centre
+
+
+def thin(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
+    """About `size` reweighted rows that stand for all, with more than their share of outliers.
+
+    Half of the choice goes by mass and half by squared distance, so a rare class stays visible.
+    """
+    if len(rows) <= size:
+        return rows
+    masses = rows.masses
+    distances = np.zeros(len(rows))
+    for channel in rows.values:
+        squares = (channel - masses @ channel / masses.sum()) ** 2
+        distances += squares / (masses @ squares or 1.0)
+    share = masses * (1 / masses.sum() + distances / (masses @ distances or 1.0))
+    chance = share * size / share.sum()
+    for _ in range(4):  # Rows that are certain to be kept pass their surplus on.
+        chance = np.minimum(chance * size / np.minimum(chance, 1).sum(), 1)
+    marks = np.floor(np.cumsum(chance) + rng.random())
+    kept = np.flatnonzero((np.diff(marks, prepend=0) > 0) & (chance > 0))
+    return Rows(np.ascontiguousarray(rows.values[:, kept]), masses[kept] / chance[kept])
+
+
+def binned(rows: Rows, bins: int) -> Rows:
+    """One feature as the means of narrow bins: some of equal width, and some of equal mass."""
+    values = rows.values[0].astype(np.float64)
+    some = np.sort(thin(rows, 16 * bins, np.random.default_rng(0)).values[0]).astype(np.float64)
+    by_mass = some[:: max(len(some) // bins, 1)]
+    edges = np.union1d(by_mass, np.linspace(values.min(), values.max(), bins))
+    places = np.searchsorted(edges, values)
+    masses = np.bincount(places, rows.masses)
+    means = np.bincount(places, rows.masses * values)[masses > 0] / masses[masses > 0]
+    return Rows(means[None], masses[masses > 0])
+
+
+def without_strays(rows: Rows, pixels: float) -> Rows:
+    """The rows less their farthest `pixels`, which must not become seeds."""
+    points, _ = centred(rows)
+    order = np.argsort(-((points / _spread(points, rows.masses)) ** 2).sum(axis=1), kind="stable")
+    strays = np.searchsorted(np.cumsum(rows.masses[order]), pixels, side="right")
+    return rows.take(np.sort(order[strays:]))
+
+
+def _spread(points: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    spread = np.sqrt(masses @ points**2 / masses.sum())
+    return np.where(spread > 0, spread, 1.0)
+
+
+def _nearest(points: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    return np.argmin((seeds**2).sum(axis=1) - 2 * points @ seeds.T, axis=1)
+
+
+def _cell_means(points: np.ndarray, masses: np.ndarray, cells: np.ndarray, k: int) -> np.ndarray:
+    sums = np.stack([np.bincount(cells, masses * column, k) for column in points.T], axis=1)
+    return sums / np.maximum(np.bincount(cells, masses, k), 1e-300)[:, None]
+
+
+def from_cells(rows: Rows, cells: np.ndarray, k: int, constraint: Constraint) -> Mixture:
+    """A Gaussian for each cell of a partition. An empty cell gets that of all rows."""
+    points, centre = centred(rows)
+    means, covariances = np.zeros((k, points.shape[1])), []
+    for cell in range(k):
+        inside = cells == cell if (cells == cell).any() else np.full(len(cells), True)
+        shares = rows.masses[inside] / rows.masses[inside].sum()
+        means[cell] = shares @ points[inside]
+        offsets = points[inside] - means[cell]
+        covariances.append(offsets.T * shares @ offsets)
+    weights = np.maximum(np.bincount(cells, rows.masses, k) / rows.masses.sum(), 1e-6)
+    weights /= weights.sum()
+    return Mixture(weights, means + centre, constraint.shape(np.array(covariances), weights))
+
+
+def cells_around(rows: Rows, means: np.ndarray) -> np.ndarray:
+    points, centre = centred(rows)
+    return _nearest(points, means - centre)
+
+
+def principal_slices(rows: Rows, k: int) -> np.ndarray:
+    """Cells of equal mass along the direction in which the rows vary most."""
+    points, _ = centred(rows)
+    axis = np.linalg.eigh(points.T * rows.masses @ points)[1][:, -1]
+    order = np.argsort(points @ (axis * np.sign(axis.sum() or 1.0)), kind="stable")
+    before = np.cumsum(rows.masses[order]) - rows.masses[order] / 2
+    cells = np.empty(len(rows), np.intp)
+    cells[order] = np.minimum(before / rows.masses.sum() * k, k - 1)
+    return cells
+
+
+def kmeans_cells(
+    rows: Rows, k: int, rng: np.random.Generator, standardise: bool = False
+) -> np.ndarray:
+    """k-means from greedy k-means++ seeds (Arthur and Vassilvitskii, 2007)."""
+    points, _ = centred(rows)
+    masses = rows.masses
+    if standardise:
+        points /= _spread(points, masses)
+    norms = (points**2).sum(axis=1)
+    seeds, gaps = np.empty((k, points.shape[1])), np.full(len(points), np.inf)
+    for cell in range(k):
+        pull = masses * gaps if cell and gaps.any() else masses
+        trials = rng.choice(len(points), 3 if cell else 1, p=pull / pull.sum())
+        squares = np.maximum(norms + norms[trials, None] - 2 * points[trials] @ points.T, 0)
+        outcomes = np.minimum(gaps, squares)
+        best = np.argmin(outcomes @ masses)
+        seeds[cell], gaps = points[trials[best]], outcomes[best]
+    cells = _nearest(points, seeds)
+    for _ in range(_LLOYD_ROUNDS):
+        before, cells = cells, _nearest(points, _cell_means(points, masses, cells, k))
+        if np.array_equal(before, cells):
+            break
+    return cells
