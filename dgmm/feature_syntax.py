@@ -1,0 +1,72 @@
+"""How features are written: `od/blur:2` is the optical density, then a blur of sigma 2."""
+
+import difflib
+import math
+from typing import NamedTuple
+
+MAX_SIGMA = 256.0
+
+# Each step's default parameters. None is a default that depends on the data type.
+POINTWISE: dict[str, tuple[float | None, ...]] = {
+    "raw": (),
+    "grey": (),
+    "lab": (None,),
+    "od": (None,),
+    "log": (1.0,),
+    "arcsinh": (5.0,),
+}
+FILTERS: dict[str, tuple[float | None, ...]] = {
+    "blur": (2.0,),
+    "background": (32.0, 1.0),
+    "dog": (1.0, 4.0),
+    "texture": (3.0,),
+}
+_STEPS = POINTWISE | FILTERS | {"position": ()}
+_SPELLINGS = {"gray": "grey", "asinh": "arcsinh"}
+
+
+class Step(NamedTuple):
+    name: str
+    parameters: tuple[float | None, ...]
+
+    def __str__(self) -> str:
+        return ":".join([self.name, *(f"{p:g}" for p in self.parameters if p is not None)])
+
+
+Chain = tuple[Step, ...]
+
+
+def parse_chain(text: str) -> Chain:
+    chain = tuple(_parse_step(step) for step in text.lower().split("/"))
+    if len(chain) > 1 and any(step.name == "position" for step in chain):
+        raise ValueError(f"position stands alone, so {text!r} is not a feature")
+    return chain
+
+
+def spell(chain: Chain) -> str:
+    return "/".join(map(str, chain))
+
+
+def _parse_step(text: str) -> Step:
+    name, *given = text.split(":")
+    name = _SPELLINGS.get(name, name)
+    if name not in _STEPS:
+        close = difflib.get_close_matches(name, _STEPS, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(_STEPS)}"
+        raise ValueError(f"{name!r} is not a feature; {hint}")
+    defaults = _STEPS[name]
+    if len(given) > len(defaults):
+        raise ValueError(f"{name} takes at most {len(defaults)} numbers, but {text!r} has more")
+    try:
+        numbers = [float(number) for number in given]
+    except ValueError:
+        raise ValueError(f"{text!r} should be a name and numbers, such as blur:2") from None
+    if not all(0 < number < math.inf for number in numbers):
+        raise ValueError(f"the numbers in {text!r} must be above 0")
+    if name == "background" and max(numbers[1:], default=0) > 1:
+        raise ValueError(f"in {text!r}, the share to subtract should be 1 at most")
+    if name == "dog" and len(numbers) == 1:
+        numbers.append(4 * numbers[0])
+    if name in FILTERS and max(numbers, default=0) > MAX_SIGMA:
+        raise ValueError(f"a sigma can be {MAX_SIGMA:g} pixels at most; use a coarser --level")
+    return Step(name, (*numbers, *defaults[len(numbers) :]))

@@ -1,0 +1,76 @@
+"""Histograms and table look-ups over pixel codes of up to 24 bits."""
+
+import threading
+
+import numpy as np
+
+from dgmm.kernels.compiling import kernel
+
+
+class _Table(threading.local):
+    """A cell for every code, all zero between calls. Each thread keeps its own."""
+
+    cells = np.zeros(0, np.uint32)
+
+    def get(self, size: int) -> np.ndarray:
+        if len(self.cells) < size:
+            self.cells = np.zeros(size, np.uint32)
+        return self.cells
+
+
+_table = _Table()
+
+
+@kernel
+def _pack_colours(red: np.ndarray, green: np.ndarray, blue: np.ndarray, codes: np.ndarray) -> None:
+    for p in range(codes.size):
+        codes[p] = np.uint32(red[p]) << 16 | np.uint32(green[p]) << 8 | np.uint32(blue[p])
+
+
+def pack_colours(values: np.ndarray) -> np.ndarray:
+    """One code for each column of (3, n) bytes."""
+    codes = np.empty(values.shape[1], np.uint32)
+    _pack_colours(*values, codes)
+    return codes
+
+
+@kernel
+def _count(codes: np.ndarray, cells: np.ndarray, seen: np.ndarray) -> int:
+    found = 0
+    for p in range(codes.size):
+        code = codes[p]
+        count = cells[code]
+        seen[np.uintp(found)] = code  # without a branch, which noise would mispredict
+        found += count == 0
+        cells[code] = count + 1
+    return found
+
+
+def count(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct codes, ascending, and how often each occurs. Codes are below `size`."""
+    cells, seen = _table.get(size), np.empty(min(codes.size, size) + 1, np.uint32)
+    distinct = np.sort(seen[: _count(codes, cells, seen)])
+    counts = cells[distinct]
+    cells[distinct] = 0
+    return distinct, counts.astype(np.int64)
+
+
+@kernel
+def _look_up(codes: np.ndarray, cells: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    for start in range(0, codes.size, 4096):
+        rows = codes[start : start + 4096]
+        for p in range(rows.size):
+            rows[p] = cells[rows[p]]
+        for plane in range(table.shape[0]):
+            source, target = table[plane], out[plane, start : start + 4096]
+            for p in range(rows.size):
+                target[p] = source[rows[p]]
+
+
+def look_up(codes: np.ndarray, size: int, distinct: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The table's column for each code, (planes, n). Uses `codes` up as scratch space."""
+    cells, out = _table.get(size), np.empty((len(table), codes.size), table.dtype)
+    cells[distinct] = np.arange(len(distinct))
+    _look_up(codes, cells, table, out)
+    cells[distinct] = 0
+    return out

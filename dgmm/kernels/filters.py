@@ -1,0 +1,132 @@
+"""Filters over neighbouring pixels.
+
+Every output pixel goes through the same vector instructions in the same order, wherever it lies
+in a block, so a chunked result equals the whole-image one to the bit. To that end rows are
+overrun rather than finished with scalar code, and arrays carry slack at their end.
+"""
+
+import numpy as np
+
+from dgmm.kernels.compiling import kernel
+from dgmm.kernels.simd import WIDE, exp2, fma, full_like, if_greater, lanes, load_wide, store
+
+_SLACK = 64
+
+
+def blur_radius(sigma: float) -> int:
+    return int(3 * sigma + 0.5)
+
+
+@kernel
+def _blur_along_rows(
+    source: np.ndarray, taps: np.ndarray, mirror: np.ndarray, line: np.ndarray, out: np.ndarray
+) -> None:
+    rows, length = source.shape
+    radius = taps.size - 1
+    for row in range(rows):
+        pixels, middle = source[row], line[radius:]
+        for x in range(length):
+            middle[x] = pixels[x]
+        for x in range(radius):
+            line[x] = pixels[mirror[x]]
+            middle[length + x] = pixels[mirror[radius + length + x]]
+        for x in range(0, length, WIDE * lanes(line)):
+            at = radius + x
+            value = load_wide(line, at) * taps[0]
+            for t in range(1, taps.size):
+                value = fma(load_wide(line, at - t) + load_wide(line, at + t), taps[t], value)
+            store(out, row * length + x, value)
+
+
+@kernel
+def _blur_across_rows(
+    source: np.ndarray,
+    slabs: int,
+    width: int,
+    taps: np.ndarray,
+    mirror: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    radius = taps.size - 1
+    length, wide = mirror.size - 2 * radius, WIDE * lanes(source)
+    for slab in range(slabs):
+        # Narrow columns keep the window in cache. Right to left, so overruns are overwritten.
+        for x in range((width - 1) // wide * wide, -1, -wide):
+            base = slab * length * width + x
+            for row in range(length):
+                value = load_wide(source, base + row * width) * taps[0]
+                for t in range(1, taps.size):
+                    above = load_wide(source, base + mirror[np.uintp(radius + row - t)] * width)
+                    below = load_wide(source, base + mirror[np.uintp(radius + row + t)] * width)
+                    value = fma(above + below, taps[t], value)
+                store(out, base + row * width, value)
+
+
+def blur(values: np.ndarray, sigmas: tuple[float, ...]) -> np.ndarray:
+    """A Gaussian blur of the last axes, mirrored at the edges, as float32."""
+    values = np.ascontiguousarray(values, np.float32)
+    shape, flat = values.shape, values.ravel()
+    for axis in range(-1, -len(sigmas) - 1, -1):
+        radius = blur_radius(sigmas[axis]) if shape[axis] > 1 else 0
+        if axis != -1 and radius == 0:
+            continue
+        bell = np.exp(-0.5 * (np.arange(radius + 1) / max(sigmas[axis], 1e-6)) ** 2)
+        taps = (bell / (2 * bell.sum() - 1)).astype(np.float32)
+        mirror = np.pad(np.arange(shape[axis]), radius, mode="symmetric")
+        out = np.empty(values.size + _SLACK, np.float32)
+        out[values.size :] = 0
+        if axis == -1:
+            line = np.zeros(len(mirror) + _SLACK, np.float32)
+            _blur_along_rows(values.reshape(-1, shape[-1]), taps, mirror, line, out)
+        else:
+            width = int(np.prod(shape[axis + 1 :]))
+            _blur_across_rows(flat, values.size // (width * shape[axis]), width, taps, mirror, out)
+        flat = out
+    return flat[: values.size].reshape(shape)
+
+
+@kernel
+def _mean_field_step(
+    prior: np.ndarray, belief: np.ndarray, offsets: np.ndarray, pulls: np.ndarray, out: np.ndarray
+) -> None:
+    segments, size = prior.shape
+    wide, reach = WIDE * lanes(prior), offsets[-1]
+    zero = full_like(load_wide(prior, 0), 0)
+    strongest = zero
+    for n in range(pulls.size):
+        strongest = strongest + pulls[n]
+    for p in range(reach, size - reach - _SLACK, wide):
+        summed = zero + 1e-37
+        for at in range(p, segments * size, size):
+            field = zero - strongest
+            for n in range(offsets.size):
+                field = fma(load_wide(belief, at + offsets[n]), pulls[n], field)
+            root = exp2(if_greater(field, 0, 0, field))
+            value = load_wide(prior, at) * root * root
+            store(out, at, value)
+            summed = summed + value
+        factor = (zero + 1) / summed
+        for at in range(p, segments * size, size):
+            value = load_wide(out, at) * factor
+            store(out, at, if_greater(value, 1e-12, value, 0))
+
+
+def mean_field(support: np.ndarray, couplings: np.ndarray, steps: int) -> np.ndarray:
+    """Iterate q ∝ support × exp(Σ coupling × neighbour's q), on (segments, z, y, x).
+
+    `couplings` is (3, 3, 3), or (1, 3, 3) in a plane. Pixels with no support pull on nothing.
+    """
+    margins = [length // 2 for length in couplings.shape]
+    shape = tuple(n + 2 * m for n, m in zip(support.shape[1:], margins, strict=True))
+    inside = (slice(None), *(slice(m, n - m) for n, m in zip(shape, margins, strict=True)))
+    size = int(np.prod(shape))
+    prior, *beliefs = np.zeros((3, len(support), size + _SLACK), np.float32)
+    prior[:, :size].reshape(-1, *shape)[inside] = support
+    neighbours = np.argwhere(couplings) - margins
+    offsets = neighbours @ np.array([shape[1] * shape[2], shape[2], 1])
+    pulls = (couplings[couplings > 0] / np.log(4)).astype(np.float32)  # of the root, to base 2
+    belief = prior
+    for step in range(steps):
+        _mean_field_step(prior, belief, offsets, pulls, beliefs[step % 2])
+        belief = beliefs[step % 2]
+    return belief[:, :size].reshape(-1, *shape)[inside]

@@ -1,0 +1,265 @@
+"""The fused E-step: densities, responsibilities and partial sums, a tile at a time.
+
+A tile of pixels is laid out by channel and stays in cache through all three stages, so no
+pixels-by-components array exists. Everything is taken about each component's own centre, and
+logarithms are to base 2. `gaussians.py` prepares the arguments; `reference.py` is the definition.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from dgmm.kernels.compiling import kernel, subroutine
+from dgmm.kernels.simd import (
+    WIDE,
+    exp2,
+    fma,
+    full_like,
+    if_greater,
+    lanes,
+    load,
+    load_wide,
+    log2,
+    repeat,
+    store,
+    strided_loader,
+    total,
+)
+
+TILE = 256
+PITCH = TILE + 16  # between a tile's rows; a power of two would crowd a few cache sets
+TILES_PER_FLUSH = 64  # float32 sums are short: at most this many tiles, then into float64
+FARTHEST = 1e30  # squared distances are capped, so that overflow gives no NaN
+
+Array = np.ndarray
+
+_load_plane = strided_loader(1, 0)
+_load_1_of_2, _load_2_of_2 = (strided_loader(2, offset) for offset in range(2))
+_load_1_of_3, _load_2_of_3, _load_3_of_3 = (strided_loader(3, offset) for offset in range(3))
+_load_1_of_4, _load_2_of_4, _load_3_of_4, _load_4_of_4 = (
+    strided_loader(4, offset) for offset in range(4)
+)
+
+
+@subroutine
+def _load_tile(pixels: Any, start: int, scale: Array, x: Array, tile_weights: Array) -> None:
+    """Convert and scale one tile into x. Pixels of no weight, which may be NaN, become 0."""
+    values, count, pixel_step, channel_step, weights = pixels
+    d, step = scale.size, lanes(x)
+    here = min(TILE, count - start)
+    first = start * pixel_step
+    if here == TILE and pixel_step == 1:
+        for j in range(d):
+            factor = scale[j]
+            for p in range(0, TILE, step):
+                store(
+                    x, j * PITCH + p, _load_plane(values, j * channel_step + first + p, x) * factor
+                )
+    elif here == TILE and pixel_step == 2:
+        for p in range(0, TILE, step):
+            store(x, p, _load_1_of_2(values, first + 2 * p, x) * scale[0])
+            store(x, PITCH + p, _load_2_of_2(values, first + 2 * p, x) * scale[1])
+    elif here == TILE and pixel_step == 3:
+        for p in range(0, TILE, step):
+            store(x, p, _load_1_of_3(values, first + 3 * p, x) * scale[0])
+            store(x, PITCH + p, _load_2_of_3(values, first + 3 * p, x) * scale[1])
+            store(x, 2 * PITCH + p, _load_3_of_3(values, first + 3 * p, x) * scale[2])
+    elif here == TILE and pixel_step == 4:
+        for p in range(0, TILE, step):
+            store(x, p, _load_1_of_4(values, first + 4 * p, x) * scale[0])
+            store(x, PITCH + p, _load_2_of_4(values, first + 4 * p, x) * scale[1])
+            store(x, 2 * PITCH + p, _load_3_of_4(values, first + 4 * p, x) * scale[2])
+            store(x, 3 * PITCH + p, _load_4_of_4(values, first + 4 * p, x) * scale[3])
+    else:
+        for j in range(d):
+            source, factor = first + j * channel_step, scale[j]
+            for p in range(here):
+                x[np.uintp(j * PITCH + p)] = values[np.uintp(source + p * pixel_step)] * factor
+    if here < TILE:
+        for p in range(TILE):
+            tile_weights[p] = 0 if p >= here else weights[start + p] if weights.size else 1
+    elif weights.size:
+        for p in range(0, TILE, step):
+            store(tile_weights, p, load(weights, start + p))
+    else:
+        return
+    for j in range(d):
+        for p in range(0, TILE, step):
+            value = if_greater(load(tile_weights, p), 0, load(x, j * PITCH + p), 0)
+            store(x, j * PITCH + p, value)
+
+
+@subroutine
+def _densities(x: Array, gaussians: Any, weights: Array, z: Array, density: Array) -> float:
+    """Fill `density` with each component's density relative to the pixel's largest.
+
+    Row k gets weight / sum, which turns a density into a weighted responsibility, and row k + 1
+    the log-likelihood. Returns the weighted sum of that.
+    """
+    centres, whitening, shifts, peaks = gaussians
+    k, d = centres.shape
+    wide = WIDE * lanes(x)
+    zero = full_like(load_wide(x, 0), 0)
+    likelihood = zero
+    for p in range(0, TILE, wide):
+        best = zero - 2 * FARTHEST
+        for c in range(k):
+            first = load_wide(x, p) - centres[c, 0]
+            distance = zero
+            if d & 1:
+                y = fma(first, whitening[c, 0, 0], shifts[c, 0])
+                distance = y * y
+            # Two rows of the triangular product at once, so that each load serves twice.
+            for i in range(d & 1, d, 2):
+                row = np.uintp(i)
+                next_row = np.uintp(i + 1)
+                upper = fma(first, whitening[c, row, 0], shifts[c, row])
+                lower = fma(first, whitening[c, next_row, 0], shifts[c, next_row])
+                for j in range(1, i):
+                    value = load_wide(z, j * wide)
+                    upper = fma(value, whitening[c, row, j], upper)
+                    lower = fma(value, whitening[c, next_row, j], lower)
+                if i:
+                    value = load_wide(x, i * PITCH + p) - centres[c, row]
+                    store(z, i * wide, value)
+                    upper = fma(value, whitening[c, row, row], upper)
+                    lower = fma(value, whitening[c, next_row, row], lower)
+                value = load_wide(x, (i + 1) * PITCH + p) - centres[c, next_row]
+                store(z, (i + 1) * wide, value)
+                lower = fma(value, whitening[c, next_row, next_row], lower)
+                distance = fma(lower, lower, fma(upper, upper, distance))
+            height = fma(if_greater(zero + FARTHEST, distance, distance, FARTHEST), -1, peaks[c])
+            store(density, c * PITCH + p, height)
+            best = if_greater(height, best, height, best)
+        summed = zero
+        for c in range(k):
+            relative = exp2(load_wide(density, c * PITCH + p) - best)
+            store(density, c * PITCH + p, relative)
+            summed = summed + relative
+        weight = load_wide(weights, p)
+        store(density, k * PITCH + p, weight / summed)
+        score = best + log2(summed)
+        store(density, (k + 1) * PITCH + p, score)
+        likelihood = fma(weight, score, likelihood)
+    return total(likelihood)
+
+
+@subroutine
+def _add(sums: Array, index: int, value: Any) -> None:
+    store(sums, index, load(sums, index) + value)
+
+
+@subroutine
+def _accumulate(
+    x: Array, centres: Array, density: Array, plain: Array, weighted: Array, sums: Array
+) -> None:
+    """Add the tile to `sums`, a register for each of (k, rows, columns) partial sums.
+
+    Rows 0 to d-1 hold the products below the diagonal. The last three hold the squares, the
+    first moments and the mass.
+    """
+    k, d = centres.shape
+    rows, columns = sums.shape[1], sums.shape[2]
+    step = lanes(x)
+    group = (columns + 1) * step  # all channels of one register of pixels lie together
+    zero = full_like(load(x, 0), 0)
+    for c in range(k):
+        mass = zero
+        for p in range(0, TILE, step):
+            share = load(density, c * PITCH + p) * load(density, k * PITCH + p)
+            store(density, c * PITCH + p, share)
+            mass = mass + share
+        base = c * rows * columns * step
+        _add(sums, base + (rows - 1) * columns * step, mass)
+        for j in range(d):
+            first, square, centre = zero, zero, centres[c, j]
+            for g in range(TILE // step):
+                z = load(x, j * PITCH + g * step) - centre
+                shared = z * load(density, c * PITCH + g * step)
+                store(plain, g * group + j * step, z)
+                store(weighted, g * group + j * step, shared)
+                first = first + shared
+                square = fma(shared, z, square)
+            _add(sums, base + ((rows - 2) * columns + j) * step, first)
+            _add(sums, base + ((rows - 3) * columns + j) * step, square)
+        for i in range(1, d, 2):
+            for j in range(0, min(i + 1, d - 1), WIDE):
+                upper = lower = repeat(zero)
+                for g in range(TILE // step):
+                    four = load_wide(plain, g * group + j * step)
+                    upper = fma(repeat(load(weighted, g * group + i * step)), four, upper)
+                    lower = fma(repeat(load(weighted, g * group + (i + 1) * step)), four, lower)
+                at = base + (i * columns + j) * step
+                store(sums, at, load_wide(sums, at) + upper)
+                at += columns * step
+                store(sums, at, load_wide(sums, at) + lower)
+
+
+@kernel
+def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, totals: Array) -> float:
+    """Add the pixels' moments to float64 `totals`, and return their log-likelihood."""
+    x, weights, z, density, plain, weighted, sums = scratch
+    count, step = pixels[1], lanes(x)
+    likelihood = 0.0
+    for tile in range((count + TILE - 1) // TILE):
+        _load_tile(pixels, tile * TILE, scale, x, weights)
+        likelihood += _densities(x, gaussians, weights, z, density)
+        _accumulate(x, gaussians[0], density, plain, weighted, sums)
+        if (tile + 1) % TILES_PER_FLUSH == 0 or (tile + 1) * TILE >= count:
+            for index in range(totals.size):
+                partial = load(sums, index * step)
+                totals[index] += total(partial)
+                store(sums, index * step, full_like(partial, 0))
+    return likelihood
+
+
+@kernel
+def posterior(
+    pixels: Any, scale: Array, gaussians: Any, scratch: Any, ends: Array, results: Any
+) -> float:
+    """Fill labels and support, and count pixels: `hard` by segment, `soft` by component.
+
+    Segment s owns the components before ends[s]. Output rows are padded to whole tiles.
+    """
+    x, weights, z, density = scratch
+    labels, support, unit, rounding, hard, soft, scores = results
+    k, wide = gaussians[0].shape[0], WIDE * lanes(x)
+    zero = full_like(load_wide(x, 0), 0)
+    likelihood = 0.0
+    for start in range(0, pixels[1], TILE):
+        _load_tile(pixels, start, scale, x, weights)
+        likelihood += _densities(x, gaussians, weights, z, density)
+        # From here on x's two first rows hold the best support so far and its label.
+        for p in range(0, TILE, wide):
+            store(x, p, zero)
+            store(x, PITCH + p, zero)
+        for c in range(k):
+            mass = zero
+            for p in range(0, TILE, wide):
+                share = load_wide(density, c * PITCH + p) * load_wide(density, k * PITCH + p)
+                store(density, c * PITCH + p, share)
+                mass = mass + share
+            soft[c] += total(mass)
+        begin = 0
+        for s in range(ends.size):
+            for p in range(0, TILE, wide):
+                share = zero
+                for c in range(begin, ends[s]):
+                    share = share + load_wide(density, c * PITCH + p)
+                if support.size:
+                    store(support, s * labels.size + start + p, fma(share, unit, rounding))
+                best = load_wide(x, p)
+                store(x, p, if_greater(share, best, share, best))
+                store(x, PITCH + p, if_greater(share, best, s + 1, load_wide(x, PITCH + p)))
+            begin = ends[s]
+        for p in range(0, TILE, wide):
+            store(labels, start + p, load_wide(x, PITCH + p))
+            if scores.size:
+                store(scores, start + p, load_wide(density, (k + 1) * PITCH + p))
+        for s in range(ends.size):
+            matches = zero
+            for p in range(0, TILE, wide):
+                gap = load_wide(x, PITCH + p) - (s + 1)
+                matches = matches + if_greater(gap * gap, 0, 0, 1)
+            hard[s] += total(matches)
+    return likelihood

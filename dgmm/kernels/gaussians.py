@@ -1,0 +1,182 @@
+"""Moments and posteriors of rows, by the fused kernel, in float32 where that is exact enough."""
+
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+
+from dgmm.errors import InputError
+from dgmm.kernels import fused
+from dgmm.kernels.fused import PITCH, TILE
+from dgmm.kernels.simd import REGISTER_BYTES, WIDE, aligned_zeros
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Moments
+
+SupportType = Literal["uint8", "float32", "float64", "none"]
+
+_LN2 = float(np.log(2))
+# Data this far from its model, in squared standard deviations, cancels float32's digits away.
+_FAR = 100.0
+# So does a channel that the others predict to within this share of its variance.
+_REDUNDANT = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    labels: np.ndarray  # (n,) uint8; 0 where a row has no weight
+    support: np.ndarray  # (segments, n), or (0, n)
+    hard: np.ndarray  # (segments,) rows with each label
+    soft: np.ndarray  # (k,) summed responsibilities
+    log_likelihood: float
+    scores: np.ndarray | None = None  # (n,) each row's log-likelihood, if asked for
+
+
+def moments(rows: Rows, mixture: Mixture) -> Moments:
+    """One E-step's partial sums, about the mixture's means."""
+    if _float32_will_do(rows, mixture):
+        result = _moments(rows, mixture, np.float32)
+        squares = np.diagonal(result.second, axis1=1, axis2=2) / mixture.variances
+        if squares.sum() <= _FAR * mixture.d * result.mass.sum():
+            return result
+    result = _moments(rows, mixture, np.float64)
+    if not np.isfinite(result.second).all():
+        raise InputError(
+            "Some values are too large to square. If they stand for missing data, give --nodata."
+        )
+    return result
+
+
+def posterior(
+    rows: Rows, mixture: Mixture, ends: np.ndarray, support: SupportType, scored: bool = False
+) -> Posterior:
+    """Labels and support. Segment s owns components ends[s - 1] to ends[s]. Weights are 0 or 1."""
+    if support != "float64" and _float32_will_do(rows, mixture):
+        result = _posterior(rows, mixture, ends, support, scored, np.float32)
+        shortfall = result.soft @ mixture.log_peaks - result.log_likelihood
+        if shortfall <= _FAR * mixture.d * result.soft.sum():
+            return result
+    return _posterior(rows, mixture, ends, support, scored, np.float64)
+
+
+def _float32_will_do(rows: Rows, mixture: Mixture) -> bool:
+    if not np.can_cast(rows.values.dtype, np.float32):
+        return False
+    unexplained = np.diagonal(mixture.whitening, axis1=1, axis2=2) ** -2 / mixture.variances
+    spread = mixture.variances.max(axis=0) / mixture.variances.min(axis=0)
+    tame = mixture.variances.min() > 1e-60 and mixture.variances.max() < 1e60
+    return bool(tame and unexplained.min() > _REDUNDANT and spread.max() < 1e16)
+
+
+def _pixels(rows: Rows, real: Any) -> tuple[np.ndarray, int, int, int, np.ndarray]:
+    """The kernel's view of rows: flat values, count, steps between pixels and channels, weights."""
+    values = rows.values
+    d, count = values.shape
+    if (
+        values.dtype.name not in ("uint8", "uint16", "int16", "float32")
+        or not values.dtype.isnative
+    ):
+        values = values.astype(real, copy=False)
+    size = values.itemsize
+    if values.T.flags.c_contiguous:
+        steps = d, 1
+    elif values.strides[1] == size and values.strides[0] > 0 and values.strides[0] % size == 0:
+        steps = 1, values.strides[0] // size
+    else:
+        values, steps = np.ascontiguousarray(values), (1, count)
+    span = (count - 1) * steps[0] + (d - 1) * steps[1] + 1 if count else 0
+    # Read-only, always: numba would otherwise compile once for each kind of array.
+    flat = np.lib.stride_tricks.as_strided(values, (span,), (size,), writeable=False)
+    weights = np.zeros(0, real) if rows.weights is None else rows.weights
+    return flat, count, *steps, np.require(weights, real, ["C", "W"])
+
+
+@lru_cache(maxsize=4)
+def _gaussians(mixture: Mixture, real: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """Scales that bring each channel near 1 without rounding it, and the scaled components."""
+    scale = np.exp2(-np.round(np.log2(mixture.variances).mean(axis=0) / 2))
+    means = mixture.means * scale
+    centres = means.astype(real)
+    whitening = mixture.whitening / scale * np.sqrt(0.5 / _LN2)
+    shifts = (whitening @ (centres - means)[:, :, None])[:, :, 0]
+    peaks = (mixture.log_peaks - mixture.log_peaks.max()) / _LN2
+    parts = centres, whitening, shifts, peaks
+    return scale.astype(real), tuple(np.ascontiguousarray(part, real) for part in parts)
+
+
+class _Scratch(threading.local):
+    """Each thread's tile buffers, kept between calls."""
+
+    key: Any = None
+
+    def get(self, k: int, d: int, real: Any) -> tuple[np.ndarray, ...]:
+        if self.key != (k, d, real):
+            lanes = REGISTER_BYTES // np.dtype(real).itemsize
+            columns = -(-d // WIDE) * WIDE
+            shape = (k, d + 4, columns, lanes)
+            sizes = [(d + 1) * PITCH, TILE, d * WIDE * lanes, (k + 2) * PITCH]
+            sizes += [(columns + 1) * TILE] * 2
+            sums = aligned_zeros(int(np.prod(shape)), real).reshape(shape)
+            self.buffers = (*(aligned_zeros(size, real) for size in sizes), sums)
+            self.key = (k, d, real)
+        self.buffers[1].fill(1)  # the weights of rows that have none
+        return self.buffers
+
+
+_scratch = _Scratch()
+
+
+@lru_cache
+def _below_diagonal(d: int) -> np.ndarray:
+    return np.tri(d, k=-1, dtype=bool)
+
+
+def _moments(rows: Rows, mixture: Mixture, real: Any) -> Moments:
+    k, d = mixture.k, mixture.d
+    scale, gaussians = _gaussians(mixture, real)
+    scratch = _scratch.get(k, d, real)
+    totals = np.zeros(scratch[-1].shape[:3])
+    likelihood = fused.sum_moments(_pixels(rows, real), scale, gaussians, scratch, totals.ravel())
+    mass, unit = totals[:, -1, 0], 1 / scale.astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        second = np.where(_below_diagonal(d), totals[:, :d, :d], 0)
+        second = second + second.transpose(0, 2, 1)
+        second.reshape(k, d * d)[:, :: d + 1] = totals[:, -3, :d]
+        return Moments(
+            gaussians[0] * unit,
+            mass,
+            totals[:, -2, :d] * unit,
+            second * unit * unit[:, None],
+            likelihood * _LN2 + mixture.log_peaks.max() * mass.sum(),
+        ).about(mixture.means)
+
+
+def _posterior(
+    rows: Rows, mixture: Mixture, ends: np.ndarray, support: SupportType, scored: bool, real: Any
+) -> Posterior:
+    scale, gaussians = _gaussians(mixture, real)
+    padded = -(-len(rows) // TILE) * TILE
+    labels = np.empty(padded, np.uint8)
+    planes = 0 if support == "none" else len(ends)
+    maps = np.empty((planes, padded), "uint8" if support == "none" else support)
+    scores = np.empty(padded * scored, real)
+    unit, rounding = (255.0, 0.5) if support == "uint8" else (1.0, 0.0)
+    hard, soft = np.zeros(len(ends)), np.zeros(mixture.k)
+    likelihood = fused.posterior(
+        _pixels(rows, real),
+        scale,
+        gaussians,
+        _scratch.get(mixture.k, mixture.d, real)[:4],
+        np.array(ends, np.intp),
+        (labels, maps.ravel(), unit, rounding, hard, soft, scores),
+    )
+    likelihood = likelihood * _LN2 + mixture.log_peaks.max() * soft.sum()
+    return Posterior(
+        labels[: len(rows)],
+        maps[:, : len(rows)],
+        hard.astype(np.int64),
+        soft,
+        likelihood,
+        scores[: len(rows)] * _LN2 + float(mixture.log_peaks.max()) if scored else None,
+    )

@@ -1,0 +1,276 @@
+"""A vector type for numba, so that kernels choose their own registers.
+
+LLVM's loop vectoriser stops at 256 bits and will not block a matrix product, which costs a
+factor of three to five. A `Vector` holds one machine register of floats, or four ("wide").
+Arithmetic works on vectors and broadcasts scalars; arrays are C-contiguous and indexed flat.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+
+def _register_bytes() -> int:
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return 64 if "+avx512f" in features else 32
+
+
+REGISTER_BYTES = _register_bytes()
+WIDE = 4  # registers in a wide vector: enough independent work to hide latency
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, registers: int) -> None:
+        self.dtype = dtype
+        self.lanes = registers * REGISTER_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    """Scratch space whose vectors do not straddle cache lines."""
+    buffer = np.zeros(size + 64, dtype)
+    first = -buffer.ctypes.data % 64 // buffer.itemsize
+    return buffer[first : first + size]
+
+
+def _shuffle(builder: Any, value: Any, lanes: Any) -> Any:
+    lanes = list(lanes)
+    return builder.shuffle_vector(value, value, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    scalar = context.cast(builder, value, given, vector.dtype)
+    first = builder.insert_element(context.get_value_type(vector)(None), scalar, _INT32(0))
+    return _shuffle(builder, first, [0] * vector.lanes)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
+    """The address of `array.flat[index]`, the first two arguments, as a vector pointer."""
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, arguments[0]).data
+    target = ir.VectorType(context.get_data_type(array.dtype), lanes)
+    return builder.bitcast(builder.gep(data, [arguments[1]]), target.as_pointer())
+
+
+def _call(builder: Any, name: str, *values: Any) -> Any:
+    kind = values[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(values))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, values)
+
+
+def _loader(registers: int) -> Any:
+    @intrinsic
+    def load(_: Any, array: Any, index: Any) -> Any:
+        vector = Vector(array.dtype, registers)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _pointer(context, builder, signature, arguments, vector.lanes)
+            return builder.load(pointer, align=1)
+
+        return vector(array, types.intp), generate
+
+    return load
+
+
+load = _loader(1)
+load_wide = _loader(WIDE)
+
+
+def strided_loader(stride: int, offset: int) -> Any:
+    """`load(array, index, like)`: one channel of interleaved pixels, as floats like `like`."""
+
+    @intrinsic
+    def load(_: Any, array: Any, index: Any, like: Any) -> Any:
+        vector = Vector(like.dtype, 1)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            span = vector.lanes * stride
+            stored = builder.load(_pointer(context, builder, signature, arguments, span), align=1)
+            picked = _shuffle(builder, stored, range(offset, span, stride))
+            target = context.get_value_type(vector)
+            if isinstance(array.dtype, types.Integer):
+                return (builder.sitofp if array.dtype.signed else builder.uitofp)(picked, target)
+            return picked if array.dtype == like.dtype else builder.fpext(picked, target)
+
+        return vector(array, types.intp, like), generate
+
+    return load
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector, converted to the array's type. Integers are truncated."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _pointer(context, builder, signature, arguments, vector.lanes)
+        target = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
+        value = arguments[2]
+        if isinstance(array.dtype, types.Integer):
+            value = builder.fptosi(value, ir.VectorType(_INT32, vector.lanes))
+            value = builder.trunc(value, target)
+        elif array.dtype != vector.dtype:
+            value = builder.fptrunc(value, target)
+        builder.store(value, pointer, align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def lanes(_: Any, array: Any) -> Any:
+    """How many of the array's elements fill a register."""
+    count = Vector(array.dtype, 1).lanes
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+
+@intrinsic
+def repeat(_: Any, vector: Any) -> Any:
+    """A wide vector that holds one register four times."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _shuffle(builder, arguments[0], list(range(vector.lanes)) * WIDE)
+
+    return Vector(vector.dtype, WIDE)(vector), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, taken in float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        if vector.dtype != types.float64:
+            value = builder.fpext(value, ir.VectorType(ir.DoubleType(), vector.lanes))
+        while (count := value.type.count) > 1:
+            halves = range(count // 2), range(count // 2, count)
+            value = builder.fadd(*(_shuffle(builder, value, half) for half in halves))
+        return builder.extract_element(value, _INT32(0))
+
+    return types.float64(vector), generate
+
+
+def _elementwise(name: Any, arity: int, build: Callable[..., Any]) -> Any:
+    """Teach numba `name` for any mix of vectors and scalars."""
+
+    def result(*given: Any) -> Vector | None:
+        return next((kind for kind in given if isinstance(kind, Vector)), None)
+
+    typers = {
+        1: lambda a: result(a),
+        2: lambda a, b: result(a, b),
+        3: lambda a, b, c: result(a, b, c),
+        4: lambda a, b, c, d: result(a, b, c, d),
+    }
+    type_callable(name)(lambda context: typers[arity])
+
+    @lower_builtin(name, Vector, *[types.Any] * (arity - 1))
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        vector = signature.return_type
+        return build(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
+
+
+def _vector_function(arity: int) -> Callable[[Callable[..., Any]], Any]:
+    """Turn a builder of LLVM code into a function of vectors. Its first argument is a vector."""
+
+    def define(build: Callable[..., Any]) -> Any:
+        _elementwise(build, arity, build)
+        return build
+
+    return define
+
+
+_elementwise(operator.add, 2, lambda builder, a, b: builder.fadd(a, b))
+_elementwise(operator.sub, 2, lambda builder, a, b: builder.fsub(a, b))
+_elementwise(operator.mul, 2, lambda builder, a, b: builder.fmul(a, b))
+_elementwise(operator.truediv, 2, lambda builder, a, b: builder.fdiv(a, b))
+
+
+@_vector_function(2)
+def full_like(builder: Any, like: Any, value: Any) -> Any:
+    return value
+
+
+@_vector_function(3)
+def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c"""
+    return _call(builder, "fmuladd", a, b, c)
+
+
+@_vector_function(4)
+def if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+
+@_vector_function(1)
+def sqrt(builder: Any, value: Any) -> Any:
+    return _call(builder, "sqrt", value)
+
+
+def _layout(value: Any) -> tuple[Any, int, int]:
+    """A float vector's integer twin, mantissa bits and exponent bias."""
+    bits, mantissa, bias = (32, 23, 127) if value.type.element == ir.FloatType() else (64, 52, 1023)
+    return ir.VectorType(ir.IntType(bits), value.type.count), mantissa, bias
+
+
+def _constant(kind: Any, value: float) -> Any:
+    return kind([value] * kind.count)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: Any) -> Any:
+    result = _constant(x.type, float(coefficients[-1]))
+    for coefficient in coefficients[-2::-1]:
+        result = _call(builder, "fmuladd", result, x, _constant(x.type, float(coefficient)))
+    return result
+
+
+@_vector_function(1)
+def exp2(builder: Any, x: Any) -> Any:
+    """2**x for x <= 0. Results too small to matter are 0, since denormals are slow."""
+    integers, mantissa, bias = _layout(x)
+    degree, lowest = (6, -60.0) if mantissa == 23 else (12, -700.0)
+    # Adding this number leaves round(x) + bias in the low bits.
+    rounder = _constant(x.type, 1.5 * 2.0**mantissa + bias)
+    rounded = builder.fadd(x, rounder)
+    fraction = builder.fsub(x, builder.fsub(rounded, rounder))
+    power = builder.shl(builder.bitcast(rounded, integers), _constant(integers, mantissa))
+    series = [math.log(2) ** n / math.factorial(n) for n in range(degree + 1)]
+    result = builder.fmul(_polynomial(builder, fraction, series), builder.bitcast(power, x.type))
+    matters = builder.fcmp_ordered(">", x, _constant(x.type, lowest))
+    return builder.select(matters, result, _constant(x.type, 0.0))
+
+
+@_vector_function(1)
+def log2(builder: Any, x: Any) -> Any:
+    """The logarithm of positive, normal x, by the series of 2 artanh((m - 1) / (m + 1))."""
+    integers, mantissa, bias = _layout(x)
+    bits = builder.bitcast(x, integers)
+    root_half = (bias - 1 << mantissa) + int((math.sqrt(2) - 1) * 2**mantissa)
+    shift = _constant(integers, mantissa)
+    exponent = builder.ashr(builder.sub(bits, _constant(integers, root_half)), shift)
+    reduced = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), x.type)
+    one = _constant(x.type, 1.0)
+    ratio = builder.fdiv(builder.fsub(reduced, one), builder.fadd(reduced, one))
+    series = [2 / math.log(2) / (2 * n + 1) for n in range(4 if mantissa == 23 else 10)]
+    odd = _polynomial(builder, builder.fmul(ratio, ratio), series)
+    return _call(builder, "fmuladd", odd, ratio, builder.sitofp(exponent, x.type))

@@ -1,0 +1,168 @@
+"""Labels, support maps and counts for one block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dgmm.kernels import gaussians
+from dgmm.kernels.filters import mean_field
+from dgmm.kernels.gaussians import Posterior, SupportType
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.pixels.block import Block, tiles
+from dgmm.pixels.boxes import Box, Shape
+from dgmm.pixels.features import Features
+from dgmm.pixels.histogram import Coding
+
+SMOOTHING_STEPS = 8
+_FIXED_POINT = 2**12
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts in whole numbers, so that blocks add up the same in any order.
+
+    `frames` has for each time point every segment's pixels, then its summed support. `fit` has the
+    log-likelihood, then each component's summed support. All but pixels are in fixed point.
+    """
+
+    frames: dict[int, list[int]]
+    fit: list[int]
+
+    def __add__(self, other: Tally) -> Tally:
+        frames = dict(self.frames)
+        frames.update({t: _plus(frames.get(t, []), row) for t, row in other.frames.items()})
+        return Tally(frames, _plus(self.fit, other.fit))
+
+    def counts(self, frames: int) -> tuple[np.ndarray, np.ndarray]:
+        """Hard and soft pixel counts, each (t, segments)."""
+        hard, soft = np.hsplit(np.array([self.frames[t] for t in range(frames)]), 2)
+        return hard, soft / _FIXED_POINT
+
+    def fit_sums(self) -> tuple[float, np.ndarray]:
+        return self.fit[0] / _FIXED_POINT, np.array(self.fit[1:], float) / _FIXED_POINT
+
+
+def _plus(a: list[int], b: list[int]) -> list[int]:
+    return [x + y for x, y in zip(a, b, strict=True)] if a and b else a or b
+
+
+def _smoothing_halo(features: Features) -> Shape:
+    return (0, *(SMOOTHING_STEPS if length > 1 else 0 for length in features.shape[1:]))
+
+
+def reach(features: Features, segments: int, smooth: float) -> tuple[Shape, int]:
+    """The halo that labelling needs, and how many float32 arrays of a tile's size."""
+    if not smooth:
+        return features.halo, features.depth + segments
+    halo = tuple(np.add(features.halo, _smoothing_halo(features)).tolist())
+    return halo, features.depth + 4 * segments
+
+
+class Classified(NamedTuple):
+    labels: np.ndarray  # (t, z, y, x)
+    support: np.ndarray  # (segments, t, z, y, x), or no planes
+    tally: Tally
+
+
+@dataclass(frozen=True)
+class Classifier:
+    features: Features
+    mixture: Mixture  # in segment order
+    ends: tuple[int, ...]  # segment s owns the components before ends[s]
+    support: SupportType
+    smooth: float = 0.0
+
+    @cached_property
+    def couplings(self) -> np.ndarray:
+        """Potts couplings to the 8 neighbours in the plane and the 2 beside it.
+
+        They fall with squared distance, and add to what 4 or 6 neighbours of weight beta would.
+        """
+        planes = 3 if self.features.shape[1] > 1 else 1
+        steps = np.indices((planes, 3, 3)) - np.reshape([planes // 2, 1, 1], (3, 1, 1, 1))
+        squares = ((steps * np.reshape(self.features.aspect, (3, 1, 1, 1))) ** 2).sum(axis=0)
+        near = (squares > 0) & ((steps[0] == 0) | (np.abs(steps).sum(axis=0) == 1))
+        pulls = np.divide(1, squares, out=np.zeros(squares.shape), where=near)
+        return self.smooth * (3 + planes) * pulls / pulls.sum()
+
+    @property
+    def halo(self) -> Shape:
+        return reach(self.features, len(self.ends), self.smooth)[0]
+
+    @cached_property
+    def _coding(self) -> Coding | None:
+        """How to look results up by value, where that beats working them out for every pixel."""
+        coding = Coding.of(self.features.dtype, len(self.features.channels))
+        if coding is None or not coding.exact or not self.features.pointwise:
+            return None
+        # Colours miss the cache so often that a few Gaussians are as quick to evaluate.
+        cheap = coding.channels == 3 and self.features.raw and self.mixture.k <= 8
+        return None if cheap else coding
+
+    def __call__(self, block: Block, box: Box) -> Classified:
+        k = len(self.ends)
+        labels = np.zeros(box.shape, np.uint8)
+        planes = 0 if self.support == "none" else k
+        support = np.zeros((planes, *box.shape), "f4" if self.support == "float32" else "u1")
+        frames = np.zeros((box.shape[0], 2, k))
+        fit = np.zeros(1 + self.mixture.k)
+        for part in tiles(box, *reach(self.features, k, self.smooth)):
+            tile = block.crop(part)
+            if tile.valid is not None and not tile.valid.any():
+                continue
+            if self.smooth:
+                result, soft = self._smoothed(block, part)
+            else:
+                result = self._posterior(block, part, self.support)
+                soft = np.diff(np.append(0, np.cumsum(result.soft))[[0, *self.ends]])
+            where = part.within(box)
+            labels[where] = result.labels.reshape(part.shape)
+            support[:, *where] = result.support.reshape(planes, *part.shape)
+            frames[where[0].start] += result.hard, soft
+            fit += [result.log_likelihood, *result.soft]
+        frames[:, 1] *= _FIXED_POINT
+        rows = frames.round().astype(np.int64).reshape(len(frames), -1).tolist()
+        sums = [round(value) for value in np.clip(fit * _FIXED_POINT, -1e300, 1e300).tolist()]
+        return Classified(labels, support, Tally(dict(enumerate(rows, box.start[0])), sums))
+
+    def _posterior(self, block: Block, box: Box, support: SupportType) -> Posterior:
+        tile, ends = block.crop(box), np.array(self.ends)
+        if self._coding is None:
+            rows = Rows(self.features.compute(block, box), tile.flat_valid)
+            return gaussians.posterior(rows, self.mixture, ends, support)
+        codes = self._coding.encode(tile.columns, tile.flat_valid)
+        counted = self._coding.count(codes)
+        values = self.features.of_values(self._coding.decode(counted.codes)).astype(np.float64)
+        table = gaussians.posterior(Rows(values), self.mixture, ends, support)
+        sums = gaussians.moments(Rows(values, counted.counts), self.mixture)
+        planes = self._coding.look_up(codes, counted, np.vstack([table.labels, table.support]))
+        hard = np.bincount(table.labels, counted.counts, len(ends) + 1)[1:]
+        return Posterior(planes[0], planes[1:], hard, sums.mass, sums.log_likelihood)
+
+    def _smoothed(self, block: Block, box: Box) -> tuple[Posterior, np.ndarray]:
+        """The smoothed result and its soft counts. The fit is scored before smoothing."""
+        wider = box.grown(_smoothing_halo(self.features), block.box)
+        inside = box.within(wider)[1:]
+        values = self.features.compute(block, wider)
+        ends, valid = np.array(self.ends), block.crop(wider).flat_valid
+        prior = gaussians.posterior(Rows(values, valid), self.mixture, ends, "float32").support
+        inner = values.reshape(-1, *wider.shape[1:])[:, *inside].reshape(len(values), -1)
+        score = gaussians.posterior(
+            Rows(inner, block.crop(box).flat_valid), self.mixture, ends, "none"
+        )
+        prior = prior.reshape(-1, *wider.shape[1:])
+        belief = mean_field(prior, self.couplings, SMOOTHING_STEPS)[:, *inside]
+        labels, best = np.zeros(box.shape[1:], np.uint8), np.zeros(box.shape[1:], np.float32)
+        for label, plane in enumerate(belief, 1):
+            np.maximum(labels, (plane > best) * np.uint8(label), out=labels)
+            np.maximum(best, plane, out=best)
+        hard = np.array([np.count_nonzero(labels == label) for label in range(1, len(ends) + 1)])
+        soft = belief.sum(axis=-1).sum(axis=(1, 2), dtype=np.float64)
+        if self.support == "uint8":
+            belief = (belief * 255 + 0.5).astype(np.uint8)
+        support = belief[:0] if self.support == "none" else belief
+        return Posterior(labels, support, hard, score.soft, score.log_likelihood), soft

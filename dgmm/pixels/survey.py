@@ -1,0 +1,140 @@
+"""What a fit's first read learns about a block, and how that merges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from dgmm.kernels import gaussians
+from dgmm.limits import MAX_MARKED_PIXELS
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Moments
+from dgmm.pixels import histogram
+from dgmm.pixels.block import Block, count_valid
+from dgmm.pixels.boxes import Box
+from dgmm.pixels.features import Features
+from dgmm.pixels.histogram import Coding, Histogram
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Only arrays, so that it can be stored as it is. Unused parts are empty."""
+
+    pixels: np.ndarray  # () valid pixels
+    codes: np.ndarray  # the histogram
+    counts: np.ndarray
+    sample: np.ndarray  # (d, n) features
+    brightness: np.ndarray  # (n,) the sample's summed channel values, unless features are raw
+    strip_sums: np.ndarray  # (strips, 1 + d): the count, then summed features
+    marked: np.ndarray  # (d, m) features
+    marks: np.ndarray  # (m,)
+
+
+def merge(parts: list[Survey]) -> Survey:
+    if len(parts) == 1:
+        return parts[0]
+    of = {field.name: [getattr(part, field.name) for part in parts] for field in fields(Survey)}
+    merged = histogram.merge([Histogram(part.codes, part.counts) for part in parts])
+    return Survey(
+        np.sum(of["pixels"], axis=0),
+        merged.codes,
+        merged.counts,
+        np.concatenate(of["sample"], axis=1),
+        np.concatenate(of["brightness"]),
+        np.sum(of["strip_sums"], axis=0),
+        *_fewer_marks(np.concatenate(of["marked"], axis=1), np.concatenate(of["marks"])),
+    )
+
+
+def _fewer_marks(marked: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced marks of each segment, if whole regions were painted."""
+    if len(marks) <= MAX_MARKED_PIXELS:
+        return marked, marks
+    groups = [np.flatnonzero(marks == mark) for mark in np.unique(marks)]
+    stride = -(-len(marks) // MAX_MARKED_PIXELS)
+    kept = np.concatenate([group[:: stride if len(group) > 1024 else 1] for group in groups])
+    return marked[:, kept], marks[kept]
+
+
+@dataclass(frozen=True)
+class Surveyor:
+    features: Features
+    coding: Coding | None  # count values
+    stride: int  # sample one pixel from each run of this many; 0 for no sample
+    seed: int
+    strips: int  # sum the features over this many strips
+
+    def __call__(self, block: Block, box: Box) -> Survey:
+        inner = block.crop(box)
+        d = len(self.features.names)
+        nothing = np.zeros((d, 0), block.values.dtype if self.features.raw else np.float32)
+        samples, brightness, marked, marks = [nothing], [np.zeros(0, np.float32)], [nothing], []
+        strip_sums = np.zeros((self.strips, 1 + d))
+        has_marks = inner.marks is not None and inner.marks.any()
+        needs_features = self.stride or self.strips or has_marks
+        for tile, values in self.features.tiles(block, box) if needs_features else ():
+            if self.stride:
+                chosen = self._draw(tile)
+                samples.append(values[:, chosen])
+                if not self.features.raw:
+                    brightness.append(tile.columns[:, chosen].sum(axis=0, dtype=np.float32))
+            if self.strips:
+                self._add_strips(tile, values, strip_sums)
+            if tile.marks is not None:
+                chosen = _valid_only(np.flatnonzero(tile.marks), tile)
+                marked.append(values[:, chosen])
+                marks.append(tile.marks.ravel()[chosen])
+        counted = histogram.merge([])
+        if self.coding:
+            counted = self.coding.count(self.coding.encode(inner.columns, inner.flat_valid))
+        return Survey(
+            np.array(count_valid(inner, box)),
+            counted.codes,
+            counted.counts,
+            np.concatenate(samples, axis=1),
+            np.concatenate(brightness),
+            strip_sums,
+            *_fewer_marks(np.hstack(marked), np.concatenate([np.zeros(0, np.uint8), *marks])),
+        )
+
+    def _draw(self, tile: Block) -> np.ndarray:
+        chosen = np.arange(0, tile.box.size, self.stride)
+        if self.stride > 1:
+            rng = np.random.default_rng([self.seed, *tile.box.start])
+            chosen += rng.integers(self.stride, size=len(chosen))
+        return _valid_only(chosen[chosen < tile.box.size], tile)
+
+    def _add_strips(self, tile: Block, values: np.ndarray, sums: np.ndarray) -> None:
+        """Strips cut the longest spatial axis, of length L, at i * L // strips."""
+        axis = 1 + int(np.argmax(self.features.shape[1:]))
+        cuts = np.arange(self.strips + 1) * self.features.shape[axis] // self.strips
+        cuts = np.clip(cuts - tile.box.start[axis], 0, tile.box.shape[axis])
+        planes = values.reshape(-1, *tile.box.shape)
+        for strip in np.flatnonzero(np.diff(cuts)):
+            part = (slice(None),) * axis + (slice(cuts[strip], cuts[strip + 1]),)
+            valid = True if tile.valid is None else tile.valid[part]
+            sums[strip, 0] += np.count_nonzero(np.broadcast_to(valid, planes[0][part].shape))
+            sums[strip, 1:] += [plane[part].sum(dtype=np.float64, where=valid) for plane in planes]
+
+
+def _valid_only(chosen: np.ndarray, tile: Block) -> np.ndarray:
+    valid = tile.flat_valid
+    return chosen if valid is None else chosen[valid[chosen]]
+
+
+@dataclass(frozen=True)
+class PartialSums:
+    """One block's E-step."""
+
+    features: Features
+    mixture: Mixture
+    precise: bool = False  # float64 throughout
+
+    def __call__(self, block: Block, box: Box) -> Moments:
+        k, d = self.mixture.means.shape
+        total = Moments(self.mixture.means, np.zeros(k), np.zeros((k, d)), np.zeros((k, d, d)), 0.0)
+        for tile, values in self.features.tiles(block, box):
+            rows = Rows(values.astype(np.float64) if self.precise else values, tile.flat_valid)
+            total += gaussians.moments(rows, self.mixture)
+        return total

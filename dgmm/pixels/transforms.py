@@ -1,0 +1,41 @@
+"""Features of a pixel's value alone. Each takes and gives (channels, ...) arrays."""
+
+import numpy as np
+
+_SRGB_TO_XYZ = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
+_SRGB_TO_WHITE_SHARES = (_SRGB_TO_XYZ / _SRGB_TO_XYZ.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def full_scale(dtype: np.dtype) -> float:
+    """The value of white."""
+    return float(np.iinfo(dtype).max) if dtype.kind in "iu" else 1.0
+
+
+def grey(values: np.ndarray) -> np.ndarray:
+    return sum(values[1:], values[0])[None] / np.float32(len(values))
+
+
+def lab(values: np.ndarray, white: float) -> np.ndarray:
+    """CIE L*a*b* of sRGB, under D65."""
+    rgb = np.maximum(values, 0) / np.float32(white)
+    linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
+    xyz = np.array(
+        [r * linear[0] + g * linear[1] + b * linear[2] for r, g, b in _SRGB_TO_WHITE_SHARES]
+    )
+    x, y, z = np.where(xyz > 0.008856, np.cbrt(xyz), 7.787 * xyz + 16 / 116)
+    return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
+
+
+def optical_density(values: np.ndarray, white: float) -> np.ndarray:
+    """-log10 of the transmitted share, with one part in 255 added so that black is finite."""
+    return -np.log10((np.maximum(values, 0) * np.float32(255 / white) + 1) / 256)
+
+
+def log(values: np.ndarray, offset: float) -> np.ndarray:
+    return np.log(np.maximum(values, 0) + np.float32(offset))
+
+
+def arcsinh(values: np.ndarray, cofactor: float) -> np.ndarray:
+    return np.arcsinh(values / np.float32(cofactor))
