@@ -1,0 +1,1 @@
+"""Bytes and metadata: images in, results and models out."""

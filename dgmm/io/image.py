@@ -1,0 +1,188 @@
+"""One image record for every format: lazy pixels, axes, scale, channel names and validity."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from dgmm.io import geometry
+from dgmm.io.geometry import Ruler
+from dgmm.io.locations import stamp
+from dgmm.io.source import Pixels, Recent, Source
+from dgmm.pixels.block import Block, both, unless_all, valid_values
+from dgmm.pixels.boxes import AXES, Box, Grid, Shape
+
+# Several blocks share one decoding of any larger unit, such as a whole PNG.
+LARGE_UNIT_PIXELS = 2**23
+LARGE_UNITS_KEPT = 2
+large_units = Recent(LARGE_UNITS_KEPT)
+
+
+class Overlay(Protocol):
+    """A mask or marks, on the image's grid."""
+
+    def read(self, box: Box) -> np.ndarray:
+        """Bytes that broadcast to the box."""
+
+    @property
+    def sources(self) -> list[Any]:
+        """The files or arrays behind it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    name: str
+    source: Source
+    layout: str  # the letter of each stored axis; those of length 1 may be ?
+    rulers: tuple[Ruler, ...]  # (t, z, y, x)
+    scale_origin: str | None
+    all_channels: tuple[str, ...]
+    used: tuple[int, ...]
+    nodata: float | None
+    downsample: tuple[float, float] = (1.0, 1.0)  # of y and x, from the file's finest level
+    mask: Overlay | None = None
+    marks: Overlay | None = None
+    mark_names: tuple[str, ...] = ()
+    identity: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def _along_axes(self, stored: Shape) -> Shape:
+        return tuple(stored[self.layout.index(a)] if a in self.layout else 1 for a in AXES)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self._along_axes(self.source.stored.shape)
+
+    @cached_property
+    def unit(self) -> Shape:
+        return tuple(map(min, self._along_axes(self.source.stored.unit), self.shape))
+
+    @property
+    def box(self) -> Box:
+        return Box.of(self.shape)
+
+    @property
+    def axes(self) -> str:
+        """The axes that the output has."""
+        return "".join(a for a, n in zip(AXES, self.shape, strict=True) if n > 1 or a in "yx")
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        return tuple(self.all_channels[index] for index in self.used)
+
+    @property
+    def dtype(self) -> np.dtype:
+        if self.source.colour.palette is not None or self.source.stored.dtype == bool:
+            return np.dtype(np.uint8)
+        dtype = self.source.stored.dtype.newbyteorder("=")
+        return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+    @property
+    def aspect(self) -> tuple[float, ...]:
+        return geometry.aspect(self.rulers)
+
+    @property
+    def pixel_size_um(self) -> list[float] | None:
+        y, x = (ruler.micrometres for ruler in self.rulers[2:])
+        return [y, x] if y and x else None
+
+    @property
+    def bytes_per_pixel(self) -> int:
+        """As decoded, which may include channels that are not used."""
+        channels = len(self.used) if self._reads_channels_apart else len(self.all_channels)
+        return (channels + (self.source.colour.alpha is not None)) * self.dtype.itemsize
+
+    @property
+    def has_large_units(self) -> bool:
+        return math.prod(self.unit) > LARGE_UNIT_PIXELS and bool(self.source.files)
+
+    @cached_property
+    def _reads_channels_apart(self) -> bool:
+        stored = self.source.stored
+        axes = [i for i, letter in enumerate(self.layout) if letter in "cs"]
+        some = len(self.used) < len(self.all_channels) and self.source.colour.as_stored
+        return some and len(axes) == 1 and stored.unit[axes[0]] == 1
+
+    def stored_boxes(self, box: Box) -> list[Box]:
+        """What must be read for the box."""
+        shape = self.source.stored.shape
+        boxes = []
+        for channel in self.used if self._reads_channels_apart else [None]:
+            spans = dict(zip(AXES, zip(box.start, box.stop, strict=True), strict=True))
+            if channel is not None:
+                spans |= dict.fromkeys("cs", (channel, channel + 1))
+            edges = [
+                spans.get(letter, (0, n)) for letter, n in zip(self.layout, shape, strict=True)
+            ]
+            boxes.append(Box(*zip(*edges, strict=True)))
+        return boxes
+
+    def read(self, box: Box) -> Block:
+        values, valid = self._read_large(box) if self.has_large_units else self._decode(box)
+        valid = both(valid, valid_values(values, self.nodata))
+        if self.mask is not None:
+            valid = both(valid, np.broadcast_to(self.mask.read(box) != 0, box.shape))
+        marks = None if self.marks is None else np.broadcast_to(self.marks.read(box), box.shape)
+        return Block(box, values, unless_all(valid), marks)
+
+    def _decode(self, box: Box) -> Pixels:
+        parts = [self.source.stored.read(part) for part in self.stored_boxes(box)]
+        planes = [self._channels_first(values) for values, _ in parts]
+        values = planes[0] if len(planes) == 1 else np.concatenate(planes)
+        values, valid = self.source.colour.convert(
+            values.view("u1") if values.dtype == bool else values
+        )
+        pick = len(values) == len(self.all_channels) and self.used != tuple(range(len(values)))
+        for _, present in parts:
+            if present is not None:
+                present = self._channels_first(present)
+                if pick and len(present) == len(values):
+                    present = present[list(self.used)]
+                valid = both(valid, np.broadcast_to(present.all(axis=0), box.shape))
+        return (values[list(self.used)] if pick else values).astype(self.dtype, copy=False), valid
+
+    def _channels_first(self, array: np.ndarray) -> np.ndarray:
+        """A view as (channels, t, z, y, x)."""
+        order = sorted(range(array.ndim), key=lambda axis: "?cstzyx".index(self.layout[axis]))
+        return array.transpose(order).reshape(-1, *self._along_axes(array.shape))
+
+    def _read_large(self, box: Box) -> Pixels:
+        values = np.empty((len(self.used), *box.shape), self.dtype)
+        valid = np.ones(box.shape, bool)
+        for unit in Grid.covering(box, self.unit, self.shape):
+            decoded, present = self._large_unit(unit)
+            source, target = (unit & box).within(unit), (unit & box).within(box)
+            if unit & box == box:
+                return decoded[:, *source], None if present is None else present[source]
+            values[:, *target] = decoded[:, *source]
+            valid[target] = True if present is None else present[source]
+        return values, valid
+
+    def _large_unit(self, unit: Box) -> Pixels:
+        return large_units.get((self.identity, unit), lambda: self._decode(unit))
+
+    def quick_stamp(self) -> str | None:
+        """Enough to tell, later, that the file at this path is another."""
+        files = self.source.files
+        return stamp(files[0]) if files and not files[0].is_folder() else None
+
+    def describe(self) -> dict[str, Any]:
+        shape = [n for a, n in zip(AXES, self.shape, strict=True) if a in self.axes]
+        return {
+            "path": self.name,
+            "file_format": self.source.format,
+            "axes": self.axes,
+            "shape": shape,
+            "channels": list(self.channels),
+            "dtype": self.dtype.name,
+            "pixel_size_um": self.pixel_size_um,
+            "z_step_um": self.rulers[1].micrometres if "z" in self.axes else None,
+            "pixel_size_from": self.scale_origin,
+            "downsample": list(self.downsample),
+            "nodata": self.nodata if self.nodata is None or math.isfinite(self.nodata) else None,
+            "georeference": self.source.georeference,
+        }

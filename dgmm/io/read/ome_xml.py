@@ -1,0 +1,60 @@
+"""The few facts that dgmm takes from OME-XML."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from xml.etree import ElementTree
+
+from dgmm.io.geometry import Ruler
+from dgmm.pixels.boxes import Shape
+
+_EXTRA_PICTURES = ("thumbnail", "label", "macro", "overview")
+_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+
+
+@dataclass(frozen=True)
+class Described:
+    rulers: dict[str, Ruler] = field(default_factory=dict)  # by axis letter
+    origin: str | None = None
+    channels: Sequence[str] = ()
+
+
+def is_extra(name: str | None) -> bool:
+    """Whether a series is a slide's label, or the like."""
+    return (name or "").lower().removesuffix(" image") in _EXTRA_PICTURES
+
+
+def interval(length: float | str | None, unit: str) -> Ruler:
+    return (
+        Ruler(float(length) * _SECONDS[unit], 0.0, "second")
+        if length and unit in _SECONDS
+        else Ruler()
+    )
+
+
+def describe(xml: str | bytes, index: int) -> Described:
+    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[index]
+    rulers = {
+        axis.lower(): Ruler.measured(
+            pixels.get(f"PhysicalSize{axis}"), pixels.get(f"PhysicalSize{axis}Unit", "µm")
+        )
+        for axis in "ZYX"
+    }
+    rulers["t"] = interval(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+    return Described(rulers, "OME-XML", [c.get("Name", "") for c in pixels.findall("{*}Channel")])
+
+
+def at_level(rulers: dict[str, Ruler], finest: Shape, level: Shape) -> dict[str, Ruler]:
+    """Rulers for a pyramid level, from the finest one's. Shapes are (y, x)."""
+    factors = {axis: a / b for axis, a, b in zip("yx", finest, level, strict=True)}
+    return rulers | {a: rulers.get(a, Ruler()).coarser(factor) for a, factor in factors.items()}
+
+
+def metadata_file(xml: str) -> str | None:
+    """The file that holds the real XML, if this is only a pointer to it."""
+    pointer = ElementTree.fromstring(xml).find("{*}BinaryOnly")
+    return None if pointer is None else pointer.get("MetadataFile")
+
+
+def data_files(xml: str | bytes) -> list[str]:
+    ids = ElementTree.fromstring(xml).iterfind(".//{*}TiffData/{*}UUID")
+    return list(dict.fromkeys(name for each in ids if (name := each.get("FileName"))))

@@ -1,0 +1,119 @@
+"""A folder or glob of numbered files, as one stack."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dgmm.errors import InputError
+from dgmm.io.locations import Location
+from dgmm.io.source import Choice, Pixels, Source
+from dgmm.pixels.boxes import Box, Shape
+
+IMAGE_SUFFIXES = (
+    *(".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", ".qptiff", ".scn", ".lsm"),
+    *(".png", ".jpg", ".jpeg", ".npy"),
+)
+Reader = Callable[[Location, Choice], Source]
+
+
+def natural_key(name: str) -> list[int | str]:
+    """Sorts z2 before z10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
+
+
+@dataclass(frozen=True, eq=False)
+class _Stack:
+    members: tuple[Location, ...]
+    first: Source
+    reader: Reader
+    choice: Choice
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.members), *self.first.stored.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.first.stored.dtype
+
+    @property
+    def unit(self) -> Shape:
+        return (1, *self.first.stored.unit)
+
+    def read(self, box: Box) -> Pixels:
+        values, valid = np.empty(box.shape, self.dtype), None
+        for index, member in enumerate(self.members[box.slices[0]]):
+            source = self.reader(member, self.choice)
+            if _kind(source) != _kind(self.first):
+                raise InputError(
+                    f"{member} is {_kind(source)}, but {self.members[0].name} is "
+                    f"{_kind(self.first)}. Use a glob that leaves the odd files out."
+                )
+            if np.any(source.colour.palette != self.first.colour.palette):
+                raise InputError(f"{member} has a palette of its own. Save the slices without one.")
+            values[index], present = source.stored.read(Box(box.start[1:], box.stop[1:]))
+            if present is not None:
+                valid = np.ones(box.shape, bool) if valid is None else valid
+                valid[index] = present
+        return values, valid
+
+
+def _kind(source: Source) -> str:
+    inverted = " with white as 0" if source.colour.white_is_zero else ""
+    return f"{source.stored.dtype.name} of shape {source.stored.shape}{inverted}"
+
+
+def read(
+    place: Location, members: list[Location], reader: Reader, choice: Choice, axes: str | None
+) -> Source:
+    members = sorted(
+        (m for m in members if is_image_name(m.name)), key=lambda m: natural_key(m.url)
+    )
+    if not members:
+        raise InputError(f"There is no TIFF, PNG, JPEG or NPY file in {place}, nor a Zarr image.")
+    first = reader(members[0], choice)
+    if {member.name for member in members} <= {file.name for file in first.files}:
+        return first  # One file, or one OME-TIFF that spans them all.
+    letter, hint, names, warnings = _numbering([member.name for member in members])
+    plane = first.axes
+    if plane == "??":
+        plane = "yx"
+    return replace(
+        first,
+        format=f"{len(members)} {first.format} files",
+        stored=_Stack(tuple(members), first, reader, choice),
+        axes=("?" if letter in plane else letter) + plane,
+        rulers={axis + 1: ruler for axis, ruler in first.rulers.items()},
+        channel_names=names if axes and axes[0] == "c" else first.channel_names,
+        files=tuple(members),
+        warnings=first.warnings + warnings,
+        axes_hint=hint,
+    )
+
+
+def _numbering(files: list[str]) -> tuple[str, str, list[str], tuple[str, ...]]:
+    """The axis that file names suggest, why there is doubt, names for the files, and warnings."""
+    stems = [os.path.splitext(name)[0] for name in files]
+    keys = [natural_key(stem) for stem in stems]
+    varying = [i for i in range(min(map(len, keys))) if len({key[i] for key in keys}) > 1]
+    if len({len(key) for key in keys}) > 1 or len(varying) != 1 or varying[0] % 2 == 0:
+        return "?", "its files differ by more than one number in their names", stems, ()
+    numbers = [int(key[varying[0]]) for key in keys]
+    word = re.split(r"[^a-z]", str(keys[0][varying[0] - 1]).rstrip("_-. "))[-1]
+    names = [f"{word}{number}" for number in numbers]
+    if word in ("c", "ch", "chan", "channel", "w", "b", "band"):
+        return "?", "its file names look like channels", names, ()
+    steps = np.diff(numbers)
+    warnings: tuple[str, ...] = ()
+    if len(set(steps)) > 1:
+        gap = files[int(np.argmax(steps))]
+        warnings = (f"The files' numbers jump after {gap}. They were stacked without a gap.",)
+    return "t" if word in ("t", "time", "tp") else "z", "", names, warnings

@@ -1,0 +1,202 @@
+"""OME-Zarr 0.1 to 0.6, its bioformats2raw and plate layouts, and plain Zarr 2 and 3."""
+
+import json
+import secrets
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dgmm.errors import InputError
+from dgmm.io.geometry import Ruler, length_unit
+from dgmm.io.locations import Location, reading
+from dgmm.io.read import ome_xml
+from dgmm.io.source import Choice, Pixels, Recent, Source, axis_letter
+from dgmm.pixels.boxes import Box, Shape
+
+Json = dict[str, Any]
+_open_arrays = Recent(16)
+warnings.filterwarnings("ignore", "Found an empty list of filters")  # as bioformats2raw wrote them
+
+
+def _json(location: Location) -> Json | None:
+    try:
+        return json.loads(location.read())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_zarr(location: Location) -> bool:
+    return any(
+        (location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray", ".zattrs")
+    )
+
+
+def node(location: Location) -> tuple[Json | None, Json]:
+    """An array's metadata, or None for a group, and the attributes."""
+    if (metadata := _json(location / "zarr.json")) is not None:
+        return metadata if metadata["node_type"] == "array" else None, metadata.get(
+            "attributes", {}
+        )
+    return _json(location / ".zarray"), _json(location / ".zattrs") or {}
+
+
+def ome_of(location: Location) -> Json:
+    attributes = node(location)[1]
+    return attributes.get("ome", attributes)
+
+
+@dataclass(frozen=True)
+class _ZarrArray:
+    location: Location
+    opening: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @property
+    def array(self) -> Any:
+        return _open_arrays.get(self, self._open)
+
+    def _open(self) -> Any:
+        metadata = node(self.location)[0]
+        if metadata is None:
+            raise InputError(f"{self.location} is missing, or is not a Zarr array. Copy it again.")
+        codecs = json.dumps([metadata.get(key) for key in ("codecs", "compressor", "filters")])
+        if "pickle" in codecs.lower():
+            raise InputError(f"{self.location} holds pickled objects, which dgmm never loads.")
+        if "imagecodecs" in codecs:
+            from imagecodecs.numcodecs import register_codecs
+
+            register_codecs(verbose=False)
+        return zarr.open_array(self.location.url, mode="r", zarr_format=metadata["zarr_format"])
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.array.dtype)
+
+    @property
+    def unit(self) -> Shape:
+        return self.array.chunks
+
+    def read(self, box: Box) -> Pixels:
+        with reading(self.location):
+            return self.array[box.slices], None
+
+
+def read(location: Location, choice: Choice) -> Source:
+    metadata, attributes = node(location)
+    if metadata is not None:
+        return _plain_array(location, metadata, attributes)
+    if attributes.get("dgmm", {}).get("complete") is False:
+        raise InputError(f"{location} is an unfinished output. Run its command again to finish it.")
+    ome = attributes.get("ome", attributes)
+    if "multiscales" in ome:
+        return _multiscale(location, ome, choice)
+    names = plate_images(location) or _members(location, ome)
+    if not names:
+        raise InputError(f"{location} is a Zarr group with no image in it.")
+    index = choice.pick_series(location, names, plate="plate" in ome)
+    source = read(location / names[index], replace(choice, series=None))
+    if "bioformats2raw.layout" in ome and "plate" not in ome:
+        source = _with_ome_xml(source, location, index, choice.level)
+    return replace(source, series=names)
+
+
+def plate_images(location: Location) -> list[str]:
+    """The paths of a plate's fields, such as B/03/0; none if it is not a plate."""
+    wells = [str(well["path"]) for well in ome_of(location).get("plate", {}).get("wells", [])]
+    return [f"{well}/{image}" for well in wells for image in _members(location / well)]
+
+
+def _members(location: Location, ome: Json | None = None) -> list[str]:
+    ome = ome_of(location) if ome is None else ome
+    if "well" in ome:
+        return [str(image["path"]) for image in ome["well"]["images"]]
+    if "bioformats2raw.layout" not in ome:
+        return [name for name in location.children() if is_zarr(location / name)]
+    series = [str(path) for path in ome_of(location / "OME").get("series", [])]
+    if not series:
+        while is_zarr(location / len(series)):
+            series.append(str(len(series)))
+    names = [ome_of(location / path).get("multiscales", [{}])[0].get("name") for path in series]
+    return [path for path, name in zip(series, names, strict=True) if not ome_xml.is_extra(name)]
+
+
+def _plain_array(location: Location, metadata: Json, attributes: Json) -> Source:
+    stored = _ZarrArray(location)
+    dims = metadata.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
+    axes = "".join(map(axis_letter, dims or [None] * len(stored.shape)))
+    return Source(f"Zarr {metadata['zarr_format']}", stored, axes, files=(location,))
+
+
+def _multiscale(location: Location, ome: Json, choice: Choice) -> Source:
+    multiscale = ome["multiscales"][0]
+    dataset = choice.pick_level(location, multiscale["datasets"])
+    stored = _ZarrArray(location / dataset["path"])
+    transforms = dataset.get("coordinateTransformations", [])
+    if "coordinateSystems" in multiscale:  # 0.6, whose wider transforms lead to other systems
+        output = transforms[0].get("output") if transforms else None
+        name = output.get("name") if isinstance(output, dict) else output
+        systems = multiscale["coordinateSystems"]
+        axes = next((system for system in systems if system["name"] == name), systems[0])["axes"]
+    else:
+        axes = multiscale.get("axes", "tczyx"[-len(stored.shape) :])
+        transforms = transforms + multiscale.get("coordinateTransformations", [])
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in axes]
+    kinds = {"time": "t", "channel": "c"}
+    letters = "".join(kinds.get(axis.get("type"), axis_letter(axis["name"])) for axis in axes)
+    if len(letters) != len(stored.shape):
+        raise ValueError(f"it names {len(letters)} axes for an array with {len(stored.shape)}")
+    scale, offset = _compose(transforms, np.ones(len(axes)), np.zeros(len(axes)))
+    units = [length_unit(axis.get("unit")) or axis.get("unit") for axis in axes]
+    rulers = map(Ruler, scale.tolist(), offset.tolist(), units)
+    plane = [letters.find("y"), letters.find("x")]
+    shapes = [node(location / level["path"])[0] for level in multiscale["datasets"]]
+    return Source(
+        f"OME-Zarr {ome.get('version') or multiscale.get('version', '')}".strip(),
+        stored,
+        letters,
+        dict(enumerate(rulers)),
+        "OME-Zarr scale",
+        [channel.get("label") for channel in ome.get("omero", {}).get("channels", [])],
+        files=(stored.location,),
+        levels=[
+            tuple((each or {"shape": stored.shape})["shape"][a] for a in plane) for each in shapes
+        ],
+    )
+
+
+def _compose(
+    transforms: list[Json], scale: np.ndarray, offset: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    for transform in transforms:
+        if transform["type"] == "sequence":
+            scale, offset = _compose(transform["transformations"], scale, offset)
+        elif transform["type"] == "scale":
+            factors = np.array(transform["scale"], float).reshape(scale.shape)
+            scale, offset = scale * factors, offset * factors
+        elif transform["type"] == "translation":
+            offset = offset + np.array(transform["translation"], float).reshape(scale.shape)
+    return scale, offset
+
+
+def _with_ome_xml(source: Source, root: Location, index: int, level: int) -> Source:
+    """Early bioformats2raw kept pixel sizes and channel names in the XML alone."""
+    places = [root / "OME/METADATA.ome.xml", root.parent / "METADATA.ome.xml"]
+    place = next((place for place in places if place.exists()), None)
+    if place is None or any(ruler.unit for ruler in source.rulers.values()):
+        return source
+    described = ome_xml.describe(place.read(), index)
+    if not described.rulers["x"].unit:
+        return source
+    rulers = ome_xml.at_level(described.rulers, source.levels[0], source.levels[level])
+    return replace(
+        source,
+        rulers={axis: rulers[a] for axis, a in enumerate(source.axes) if a in rulers},
+        scale_origin="OME-XML",
+        channel_names=source.channel_names or described.channels,
+    )

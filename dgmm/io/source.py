@@ -1,0 +1,117 @@
+"""What a format's reader finds in a file, before any option is applied to it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from dgmm.errors import InputError
+from dgmm.io.colour import Colour
+from dgmm.io.geometry import Ruler
+from dgmm.io.locations import Location
+from dgmm.pixels.boxes import Box, Shape
+
+T = TypeVar("T")
+Pixels = tuple[np.ndarray, np.ndarray | None]  # values, and which are there (broadcastable)
+
+
+class Stored(Protocol):
+    """An array in its stored axis order. Those of files pickle to little more than a path."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def unit(self) -> Shape:
+        """The smallest piece that can be decoded alone."""
+
+    def read(self, box: Box) -> Pixels: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    format: str
+    stored: Stored
+    axes: str  # of t z y x, c (channels), s (colour samples) and ? (unknown)
+    rulers: dict[int, Ruler] = field(default_factory=dict)  # by stored axis
+    scale_origin: str | None = None
+    channel_names: Sequence[str] = ()
+    colour: Colour = field(default_factory=Colour)
+    nodata: float | None = None
+    files: tuple[Location, ...] = ()
+    series: Sequence[str] = ()  # descriptions, if there is a choice
+    levels: Sequence[Shape] = ()  # each level's (y, x)
+    georeference: dict[str, Any] | None = None  # GeoTIFF tags by number
+    warnings: tuple[str, ...] = ()
+    axes_hint: str = ""  # why the axes are in doubt
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which of a file's images, at which resolution."""
+
+    series: int | str | None = None
+    level: int = 0
+
+    def pick_series(
+        self, file: object, names: Sequence[str], details: Sequence[str] = (), plate: bool = False
+    ) -> int:
+        if len(names) == 1 and self.series is None and not plate:
+            return 0
+        if isinstance(self.series, str) and names.count(self.series) == 1:
+            return names.index(self.series)
+        if isinstance(self.series, int) and self.series < len(names):
+            return self.series
+        problem = "is a plate" if plate else f"holds {len(names)} images"
+        problem = problem if self.series is None else f"has no series {self.series!r}"
+        raise InputError(
+            f"{file} {problem}. Choose one with --series: {listing(details or names)}."
+        )
+
+    def pick_level(self, file: object, levels: Sequence[T]) -> T:
+        if self.level >= len(levels):
+            choices = "only level 0" if len(levels) == 1 else f"levels 0 to {len(levels) - 1}"
+            raise InputError(f"{file} has {choices}, so --level {self.level} cannot be read.")
+        return levels[self.level]
+
+
+def listing(names: Sequence[str], most: int = 40) -> str:
+    shown = ", ".join(f"{index} ({name})" for index, name in enumerate(names[:most]))
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def axis_letter(name: object) -> str:
+    name = str(name).lower()
+    words = {"time": "t", "channel": "c", "channels": "c", "band": "c", "bands": "c", "rgb": "s"}
+    words |= {"depth": "z", "row": "y", "col": "x", "lat": "y", "lon": "x", "sample": "s"}
+    return words.get(name, name if name in list("tzyxcs") else "?")
+
+
+class Recent:
+    """The last few things made, so that threads which want the same one make it once."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._lock = threading.Lock()
+        self._slots: dict[Hashable, tuple[threading.Lock, list[Any]]] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            lock, slot = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))
+            while len(self._slots) > self.size:
+                del self._slots[next(iter(self._slots))]
+        with lock:
+            if not slot:
+                slot.append(make())
+            return slot[0]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._slots.clear()
