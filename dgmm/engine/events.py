@@ -1,0 +1,69 @@
+"""One stream of progress events, which the terminal, the log and the dashboard all listen to."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dgmm.mixture.model import Mixture
+
+Event = Literal["cluster", "stage", "advance", "step", "note", "link", "warning", "end"]
+Listener = Callable[[Event, "Progress"], None]
+
+
+@dataclass
+class Progress:
+    listeners: Iterable[Listener] = ()
+    subject: str = ""
+    stage: str = "starting"
+    unit: str = "pixels"
+    done: float = 0
+    total: float = 0  # 0 if unknown
+    message: str = ""
+    curve: list[float] = field(default_factory=list)  # of the log-likelihood
+    weights: list[float] = field(default_factory=list)  # of the segments
+    names: list[str] = field(default_factory=list)
+    client: Any = None  # the Dask client, once there is one
+    _began: float = field(default_factory=time.monotonic)
+    _skipped: float = 0
+
+    def _emit(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event, self)
+
+    def connected(self, client: Any) -> None:
+        self.client = client
+        self._emit("cluster")
+
+    def begin(self, stage: str, total: float = 0, done: float = 0, unit: str = "pixels") -> None:
+        self.stage, self.total, self.done, self.unit = stage, total, done, unit
+        self._began, self._skipped = time.monotonic(), done
+        self._emit("stage")
+
+    def advance(self, amount: float) -> None:
+        self.done = min(self.done + amount, self.total)
+        self._emit("advance")
+
+    def step(self, mixture: Mixture, log_likelihood: float) -> None:
+        self.curve.append(float(log_likelihood))
+        self.weights = mixture.weights[mixture.means.sum(axis=1).argsort()].tolist()
+        self._emit("step")
+
+    def say(self, message: str, kind: Literal["note", "link", "warning"] = "note") -> None:
+        self.message = message
+        self._emit(kind)
+
+    def end(self, outcome: str) -> None:
+        self.stage = outcome
+        self._emit("end")
+
+    @property
+    def rate(self) -> float:
+        """Units per second in this stage."""
+        return (self.done - self._skipped) / max(time.monotonic() - self._began, 1e-6)
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (self.total - self.done) / self.rate if self.rate else None

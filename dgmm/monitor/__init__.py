@@ -1,0 +1,1 @@
+"""Listeners to progress events, and what a finished run shows."""
