@@ -1,0 +1,317 @@
+"""scikit-learn's GaussianMixture, on dgmm's EM."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dgmm.engine.resources import allowed_cpus
+from dgmm.engine.tables import Table
+from dgmm.errors import InputError, needs_extra
+from dgmm.kernels import gaussians
+from dgmm.limits import MAX_COMPONENTS
+from dgmm.mixture import starts
+from dgmm.mixture.em import Fit, Stop
+from dgmm.mixture.floor import covariance_floor
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Constraint
+from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Data, Start, solve
+
+with needs_extra("sklearn", "dgmm.GaussianMixture"):
+    import sklearn.mixture
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.utils import assert_all_finite, check_random_state
+    from sklearn.utils._param_validation import StrOptions
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+_THEIRS = sklearn.mixture.GaussianMixture._parameter_constraints
+
+
+class GaussianMixture(sklearn.mixture.GaussianMixture):
+    """A Gaussian mixture for (n, d) NumPy or Dask rows, with scikit-learn's parameters.
+
+    A `tol` or `reg_covar` that is given has scikit-learn's meaning, and a given `tol` takes plain
+    steps, as scikit-learn does. Left out, dgmm's stopping rule and covariance floor apply.
+    `method="plain"` never accelerates. The default `init_params` runs dgmm's search over starts.
+    """
+
+    _parameter_constraints: ClassVar = _THEIRS | {
+        "method": [StrOptions({"auto", "plain"})],
+        **{name: [*_THEIRS[name], None] for name in ("tol", "reg_covar", "max_iter")},
+    }
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: Any = "full",
+        tol: float | None = None,
+        reg_covar: float | None = None,
+        max_iter: int | None = None,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        method: Any = "auto",
+    ) -> None:
+        super().__init__(
+            n_components,
+            covariance_type=covariance_type,
+            tol=tol,
+            reg_covar=reg_covar,
+            max_iter=max_iter,
+            n_init=n_init,
+            init_params=init_params,
+            weights_init=weights_init,
+            means_init=means_init,
+            precisions_init=precisions_init,
+            random_state=random_state,
+            warm_start=warm_start,
+            verbose=verbose,
+            verbose_interval=verbose_interval,
+        )
+        self.method = method
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = False
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self._validate_params()
+        resumed = self.warm_start and hasattr(self, "converged_")
+        X = self._checked(X, reset=not resumed)
+        if X.shape[0] < max(self.n_components, 2) or self.n_components > MAX_COMPONENTS:
+            raise ValueError(
+                f"Expected n_components <= min(n_samples, {MAX_COMPONENTS}) and 2 or more samples, "
+                f"but got n_components = {self.n_components}, n_samples = {X.shape[0]}."
+            )
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        given = resumed or all(
+            p is not None for p in (self.weights_init, self.means_init, self.precisions_init)
+        )
+        method: Any = "plain" if self.tol is not None else self.method
+        threads = allowed_cpus()
+        with ThreadPoolExecutor(threads, "dgmm") as pool:
+            try:
+                data = Table(X, sample_weight, pool, threads).data(
+                    rng, brief=given and method == "plain"
+                )
+                assert_all_finite(data.rows.values, input_name="X")
+                constraint = self._constraint(data.rows)
+                fits = [
+                    self._fit_once(
+                        data,
+                        self._mixture() if resumed else self._start(data, constraint, rng),
+                        method,
+                        constraint,
+                        rng,
+                    )
+                    for _ in range(1 if given else self.n_init)
+                ]
+            except InputError:
+                raise ValueError(
+                    "Input X contains NaN, infinity or values too large to square."
+                ) from None
+        fit, self.lower_bounds_ = max(fits, key=lambda each: each[0].log_likelihood)
+        self._keep(fit)
+        if not fit.converged and self.max_iter != 0:
+            warnings.warn(
+                "The fit did not converge. Raise max_iter or tol.", ConvergenceWarning, stacklevel=2
+            )
+        return self
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if not hasattr(X, "__dask_graph__"):
+            # EM and the posterior notice values that are not finite, without a read of their own.
+            return validate_data(self, X, reset=reset, ensure_all_finite=False, dtype="numeric")
+        X = X.to_dask_array(lengths=True) if hasattr(X, "to_dask_array") else X
+        if X.ndim != 2:
+            raise ValueError(f"Expected a 2D array, got a {X.ndim}D one.")
+        X = (X.compute_chunk_sizes() if np.isnan(X.shape).any() else X).rechunk({1: -1})
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _constraint(self, rows: Rows) -> Constraint:
+        if self.reg_covar is None:
+            return Constraint(
+                self.covariance_type,
+                covariance_floor(rows.take(slice(None, None, len(rows) // 2**18 + 1))),
+            )
+        # A floor far below anything, so that only a singular covariance feels it.
+        variances = (
+            rows.values[:, :: len(rows) // 2**10 + 1].var(axis=1, dtype=np.float64) + self.reg_covar
+        )
+        return Constraint(
+            self.covariance_type, 1e-20 * np.where(variances > 0, variances, 1), self.reg_covar
+        )
+
+    def _fit_once(
+        self,
+        data: Data,
+        start: Start,
+        method: Any,
+        constraint: Constraint,
+        rng: np.random.Generator,
+    ) -> tuple[Fit, list[float]]:
+        curve: list[float] = []
+
+        def watch(mixture: Mixture, log_likelihood: float) -> None:
+            curve.append(log_likelihood)
+            if self.verbose and len(curve) % self.verbose_interval == 0:
+                print(f"  Iteration {len(curve)}\tlog-likelihood {log_likelihood:.5f}")
+
+        most = DEFAULT_MAX_ITER[method] if self.max_iter is None else self.max_iter
+        stop = Stop(DEFAULT_TOL if self.tol is None else self.tol, most, self.tol is not None)
+        seed = int(rng.integers(2**31))
+        solution = solve(
+            data,
+            self.n_components,
+            start,
+            method if most else "plain",
+            constraint,
+            stop,
+            seed,
+            watch,
+        )
+        return solution.fit, curve
+
+    def _start(self, data: Data, constraint: Constraint, rng: np.random.Generator) -> Start:
+        k, d = self.n_components, self.n_features_in_
+        shapes = {
+            "weights": (k,),
+            "means": (k, d),
+            "precisions": self._compact(np.zeros((k, d, d))).shape,
+        }
+        parts = [getattr(self, f"{name}_init") for name in shapes]
+        if self.init_params == "kmeans" and all(part is None for part in parts):
+            return "auto"
+        for part, (name, shape) in zip(parts, shapes.items(), strict=True):
+            if part is not None and np.shape(part) != shape:
+                raise ValueError(
+                    f"{name}_init should have the shape {shape}, but has {np.shape(part)}."
+                )
+        weights, means, precisions = (
+            None if part is None else np.array(part, float) for part in parts
+        )
+        if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-6):
+            raise ValueError("weights_init should be shares that add up to 1.")
+        if (
+            precisions is not None
+            and np.linalg.eigvalsh(precisions := self._full(precisions)).min() <= 0
+        ):
+            raise ValueError("precisions_init should be positive definite.")
+        given = [weights, means, None if precisions is None else np.linalg.inv(precisions)]
+        if any(part is None for part in given):
+            guess = starts.from_cells(
+                data.fewer, self._cells(data.fewer, means, rng), k, constraint
+            )
+            given = [
+                ours if theirs is None else theirs
+                for theirs, ours in zip(given, guess.as_tuple(), strict=True)
+            ]
+        return Mixture(*given)  # type: ignore[arg-type]
+
+    def _cells(self, rows: Rows, means: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        k = self.n_components
+        if means is None and self.init_params == "random_from_data":
+            means = rows.values.T[rng.choice(len(rows), k, replace=len(rows) < k)]
+        if means is not None:
+            return starts.cells_around(rows, means)
+        return (
+            rng.integers(k, size=len(rows))
+            if self.init_params == "random"
+            else starts.kmeans_cells(rows, k, rng)
+        )
+
+    def _full(self, matrices: np.ndarray) -> np.ndarray:
+        """From scikit-learn's shape for this covariance type to (k, d, d)."""
+        k, d = self.n_components, self.n_features_in_
+        if self.covariance_type in ("full", "tied"):
+            return np.broadcast_to(matrices, (k, d, d)).astype(np.float64)
+        return matrices.reshape(k, 1, -1) * np.eye(d)
+
+    def _compact(self, matrices: np.ndarray) -> np.ndarray:
+        diagonals = np.diagonal(matrices, axis1=1, axis2=2)
+        forms = {
+            "full": matrices,
+            "tied": matrices[0],
+            "diag": diagonals,
+            "spherical": diagonals[:, 0],
+        }
+        return forms[self.covariance_type].copy()
+
+    def _keep(self, fit: Fit) -> None:
+        factors = np.tril(fit.mixture.whitening).transpose(0, 2, 1)
+        self.weights_, self.means_ = fit.mixture.weights, fit.mixture.means
+        self.covariances_ = self._compact(fit.mixture.covariances)
+        self.precisions_cholesky_ = self._compact(factors)
+        self.precisions_ = self._compact(factors @ factors.transpose(0, 2, 1))
+        self.converged_, self.n_iter_, self.lower_bound_ = (
+            bool(fit.converged),
+            fit.iterations,
+            fit.log_likelihood,
+        )
+
+    def _mixture(self) -> Mixture:
+        return Mixture(
+            np.asarray(self.weights_, float),
+            np.asarray(self.means_, float),
+            self._full(self.covariances_),
+        )
+
+    def _per_row(self, X: Any, function: Callable[..., np.ndarray]) -> Any:
+        check_is_fitted(self)
+        X = self._checked(X, reset=False)
+        work = partial(function, self._mixture())
+        if not hasattr(X, "__dask_graph__"):
+            return work(X)
+        meta = work(np.zeros((0, X.shape[1]), X.dtype))
+        if meta.ndim == 1:
+            return X.map_blocks(work, drop_axis=1, meta=meta)
+        return X.map_blocks(work, chunks=(X.chunks[0], meta.shape[1:]), meta=meta)
+
+    def predict(self, X: Any) -> Any:
+        return self._per_row(X, _labels)
+
+    def predict_proba(self, X: Any) -> Any:
+        return self._per_row(X, _probabilities)
+
+    def score_samples(self, X: Any) -> Any:
+        return self._per_row(X, _scores)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean(dtype=np.float64))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        return self.fit(X, sample_weight=sample_weight).predict(X)
+
+
+def _posterior(
+    mixture: Mixture, X: np.ndarray, support: Any, scored: bool = False
+) -> gaussians.Posterior:
+    result = gaussians.posterior(Rows(X.T), mixture, np.arange(mixture.k) + 1, support, scored)
+    if result.log_likelihood < -1e29:
+        assert_all_finite(X, input_name="X")
+    return result
+
+
+def _labels(mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    return _posterior(mixture, X, "none").labels.astype(np.intp) - 1
+
+
+def _probabilities(mixture: Mixture, X: np.ndarray) -> np.ndarray:
+    return _posterior(mixture, X, "float32" if X.dtype == np.float32 else "float64").support.T
+
+
+def _scores(mixture: Mixture, X: np.ndarray) -> Any:
+    return _posterior(mixture, X, "none", scored=True).scores

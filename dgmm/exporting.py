@@ -1,0 +1,209 @@
+"""`dgmm export`: a finished output, or a batch of them, as another kind of file."""
+
+import csv
+import io
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from dgmm.errors import InputError
+from dgmm.inputs import open_image
+from dgmm.io.export import pictures, tables
+from dgmm.io.export.finished import MARK, Finished
+from dgmm.io.export.pictures import Preview
+from dgmm.io.export.tables import SUMMARY
+from dgmm.io.image import Image
+from dgmm.io.interpret import pick_channels
+from dgmm.io.locations import Location, reading, replacing
+from dgmm.mixture.marginals import SHOWN_FEATURES, marginal
+from dgmm.options import Options
+from dgmm.pixels.features import Features
+
+Json = dict[str, Any]
+_SUFFIXES = (".html", ".png", ".csv", ".ome.tif", ".ome.tiff", ".tif", ".tiff", ".geojson")
+
+
+def export(
+    location: Location,
+    target: Path,
+    *,
+    image: Any = None,
+    level: int | None = None,
+    min_size: float = 0,
+    overwrite: bool = False,
+    say: Callable[[str], None] = lambda _: None,
+) -> None:
+    """`image` is the source, for pictures, if it is not where the record says."""
+    suffix = next((suffix for suffix in _SUFFIXES if target.name.lower().endswith(suffix)), None)
+    if suffix is None:
+        raise InputError(
+            f"Cannot tell a format from {target.name}. End it in {', '.join(_SUFFIXES)}."
+        )
+    if (level is not None or min_size) and suffix != ".geojson":
+        raise InputError("--level and --min-size are for .geojson alone.")
+    if suffix == ".html" and (location / SUMMARY).exists():
+        check_target(target, overwrite)
+        _write_index(location, target, overwrite)
+        return
+    result = Finished.at(location)
+    check_target(target, overwrite, result.record["image"]["path"])
+    with replacing(target) as path:
+        if suffix == ".html":
+            path.write_bytes(_report(result.record, preview_of(result, image)))
+        elif suffix == ".png":
+            path.write_bytes(pictures.encode(preview_of(result, image).overlay()))
+        elif suffix == ".csv":
+            rows = tables.rows_of(result.record, result.record["image"]["path"], by_time=True)
+            path.write_bytes(
+                tables.to_csv(rows, ("t",) if "t" in result.record["image"]["axes"] else ())
+            )
+        elif suffix == ".geojson":
+            from dgmm.io.export import outlines
+
+            if level is None and (level := result.finest_within(outlines.MOST_PIXELS, slice(2, 4))):
+                say(f"Outlines are traced at level {level}. Give --level 0 for every pixel.")
+            outlines.write_geojson(result, path, level or 0, min_size)
+        else:
+            from dgmm.io.export import tiffs
+
+            (tiffs.write_ome_tiff if suffix.startswith(".ome") else tiffs.write_tiff)(result, path)
+
+
+def check_target(target: Path, overwrite: bool, source: str | None = None) -> None:
+    if not target.exists():
+        return
+    if target.is_dir() or (source and os.path.exists(source) and target.samefile(source)):
+        raise InputError(f"{target} is a folder, or the image itself. Choose another name.")
+    head = Location.of(target).read(0, 2**16)
+    if not (overwrite or MARK.encode() in head or head.startswith(tables.HEADER.encode())):
+        raise InputError(
+            f"{target} exists and is not a dgmm export. Give --overwrite to replace it."
+        )
+
+
+def _source_image(record: Json, given: Any, width: int) -> Image | None:
+    """The coarsest level of the source that is `width` wide, or None if the source is gone."""
+    described, settings = record["image"], record["settings"]
+    if isinstance(given, Image):
+        return given
+
+    def at(level: int) -> Image:
+        options = Options(axes=settings["axes"], series=settings["series"], level=level)
+        image = open_image(given or described["path"], options)
+        names = described["channels"]
+        repeated = len(set(image.channels)) < len(image.channels)
+        return (
+            image
+            if repeated
+            else replace(image, used=pick_channels(image.name, image.channels, names))
+        )
+
+    try:
+        image = at(settings["level"])
+        if image.describe()["shape"] != described["shape"]:
+            raise InputError(
+                f"{image.name} does not have the shape of the image that was segmented."
+            )
+        if given is None and image.quick_stamp() != described["stamp"]:
+            return None
+    except InputError:
+        if given is not None:
+            raise
+        return None
+    wide = [level for level, shape in enumerate(image.source.levels) if shape[1] >= width]
+    with suppress(InputError):
+        return at(max([settings["level"], *wide]))
+    return image
+
+
+def preview_of(result: Finished, given: Any = None) -> Preview:
+    level = result.finest_within(pictures.PICTURE_PIXELS, slice(2, 4))
+    plane, full, scale = (
+        pictures.shown_plane(result.shapes[level]),
+        result.shapes[0],
+        result.scale(level),
+    )
+    support = result.arrays.read_support(level, plane)[:, 0, 0]
+    pixels, image = None, _source_image(result.record, given, plane.shape[3])
+    if image is not None:
+        z, *spans = (
+            factor * ours / theirs
+            for factor, ours, theirs in zip(scale[1:], image.shape[1:], full[1:], strict=True)
+        )
+        pixels = pictures.pixels_at(
+            image, int(plane.start[1] * z), plane.shape[2:], (spans[0], spans[1])
+        )
+    return Preview(
+        result.arrays.read_labels(level, plane)[0, 0],
+        support / np.float32(255) if support.dtype == np.uint8 else support,
+        pixels,
+        list(image.channels) if image else [],
+    )
+
+
+def lazy_preview(image: Image, labels: Any) -> Preview:
+    """For a result that is not stored."""
+    plane = pictures.shown_plane(image.shape)
+    step = math.ceil(math.sqrt(plane.size / pictures.PICTURE_PIXELS))
+    first = tuple(at for axis, at in zip("tz", plane.start, strict=False) if axis in image.axes)
+    shown = labels[(*first, slice(None, None, step), slice(None, None, step))].compute()
+    pixels = pictures.pixels_at(image, plane.start[1], shown.shape, (step, step))
+    return Preview(shown, np.zeros((0, *shown.shape)), pixels, list(image.channels))
+
+
+def _report(record: Json, preview: Preview) -> bytes:
+    from dgmm.monitor.report import report
+
+    image = record["image"]
+    shape = (1, 1 + ("z" in image["axes"]), 1, 1)
+    features = Features.bind(
+        record["model"]["features"],
+        tuple(image["channels"]),
+        np.dtype(image["dtype"]),
+        shape,
+        (1, 1, 1),
+    )
+    own = None
+    if (
+        not record["fit"]["passes"]
+        and features.pointwise
+        and preview.pixels is not None
+        and preview.labels.any()
+    ):
+        values = features.of_values(preview.pixels[:, preview.labels > 0][: len(features.channels)])
+        finite = values[:SHOWN_FEATURES, np.isfinite(values).all(axis=0)]
+        own = [marginal(each, np.ones(len(each))) for each in finite]
+    return report(record, preview, features.names, own).encode(errors="replace")
+
+
+def _write_index(folder: Location, target: Path, overwrite: bool) -> None:
+    """The index, and beside it a folder with each image's report."""
+    from dgmm.monitor.report import render
+
+    with reading(folder / SUMMARY):
+        lines = csv.DictReader(io.StringIO((folder / SUMMARY).read().decode("utf-8-sig")))
+        rows = list({(row["image"], row["output"]): row for row in lines}.values())
+    done = []
+    for row in (row for row in rows if row["status"] == "done"):
+        name = os.path.basename(row["output"])
+        result = Finished.at(folder / name)
+        preview = preview_of(result)
+        page = Path(f"{target.stem}_reports", name.removesuffix(".ome.zarr") + ".html")
+        check_target(target.parent / page, overwrite)
+        Location.of(target.parent / page).write(_report(result.record, preview))
+        thumbnail = pictures.data_url(preview.overlay(), "jpeg", 320)
+        facts = {"drift": result.record["fit"]["drift"], "segments": result.record["segments"]}
+        done.append(
+            {"image": row["image"], "link": quote(page.as_posix()), "thumbnail": thumbnail} | facts
+        )
+    failed = [row for row in rows if row["status"] != "done"]
+    Location.of(target).write(
+        render("index.html", name=folder.name, done=done, failed=failed).encode()
+    )

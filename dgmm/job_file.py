@@ -1,0 +1,137 @@
+"""A job file: its keys, the images that it names, and where each one's output goes."""
+
+import fnmatch
+import glob
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from dgmm.errors import InputError
+from dgmm.io.locations import Location, reading
+from dgmm.io.output import read_record
+from dgmm.io.read.slices import is_image_name, natural_key
+from dgmm.io.read.zarr_images import is_zarr, plate_images
+from dgmm.options import Options
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Job(Options):
+    inputs: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    output: str
+    model: str | None = None
+    per_image: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_source_of_models(self) -> Self:
+        if self.model and (self.k or self.per_image):
+            raise ValueError("give either a model, or k to fit one, but not both")
+        if not (self.model or self.k):
+            raise ValueError("give a model, or k to fit one")
+        if self.scribbles is not None:
+            raise ValueError("scribbles mark one image; use them with dgmm fit, and give its model")
+        return self
+
+
+@dataclass(frozen=True)
+class Item:
+    location: Location
+    series: str | None  # a field of a plate
+    name: str  # as the summary shows it
+
+    @property
+    def stem(self) -> str:
+        stem = re.sub(r"(?i)(\.ome)?\.(zarr|[a-z][a-z0-9]{1,5})$", "", self.location.name)
+        return "_".join([stem, *(self.series or "").split("/")]).rstrip("_") or "image"
+
+    def options(self, job: Job) -> Options:
+        return job.model_copy(update={"series": self.series}) if self.series else job
+
+
+def find_items(job: Job, file: Path) -> list[Item]:
+    output, items = Location.of(job.output), {}
+    for pattern in job.inputs:
+        with reading(Location.of(pattern)):
+            places = [place for place in _expand(pattern) if not _is_result(place, output)]
+        for place in places:
+            shown = (
+                os.path.relpath(place.path, file.absolute().parent) if place.local else str(place)
+            )
+            for series in _fields(place):
+                items[place, series] = Item(place, series, f"{shown}/{series}" if series else shown)
+    if not items:
+        patterns = ", ".join(str(Location.of(pattern)) for pattern in job.inputs)
+        raise InputError(f"No image matches the inputs of {file}: {patterns}.")
+    return list(items.values())
+
+
+def _is_result(place: Location, output: Location) -> bool:
+    return place == output or (
+        output.holds(place) and place.is_folder() and bool(read_record(place))
+    )
+
+
+def _fields(place: Location) -> list[Any]:
+    with suppress(InputError), reading(place):  # A damaged store fails later, by itself.
+        return (place.is_folder() and plate_images(place)) or [None]
+    return [None]
+
+
+def _expand(pattern: str) -> Iterator[Location]:
+    """A folder stands for the images in it. A folder that a glob finds is a stack of slices."""
+    literal = Location.of(re.sub(r"\[([\[*?])\]", r"\1", pattern))  # undoes glob.escape
+    if literal.exists() or not glob.has_magic(re.sub(r"\[[\[*?]\]", "", pattern)):
+        if not literal.is_folder() or is_zarr(literal):
+            yield literal
+            return
+        found = [literal / name for name in literal.children()]
+        found = [
+            place
+            for place in found
+            if is_image_name(place.name) or (place.is_folder() and is_zarr(place))
+        ]
+    else:
+        found = _matches(Location.of(pattern))
+    yield from sorted(found, key=lambda place: natural_key(place.url))
+
+
+def _matches(pattern: Location) -> list[Location]:
+    """File names match in any letter case: scanners write both .svs and .SVS."""
+    wide = pattern if pattern.name == "**" else pattern.parent / "*"
+    paths = glob.glob(wide.path, recursive=True) if wide.local else wide.fs.glob(wide.path)
+    found = [Location(wide.url.removesuffix(wide.path) + path) for path in paths]
+    found = [
+        place for place in found if fnmatch.fnmatchcase(place.name.lower(), pattern.name.lower())
+    ]
+    if pattern.name.endswith("*"):
+        found = [place for place in found if is_image_name(place.name) or place.is_folder()]
+    return [
+        place for place in found if not place.name.startswith(".") and ".zarr/" not in place.url
+    ]
+
+
+def output_names(items: list[Item], folder: Location) -> list[str]:
+    """Inputs that share a stem get a suffix from their path. A name, once used, is kept."""
+    existing = set(folder.children()) if folder.is_folder() else set()
+    stems = Counter(item.stem.casefold() for item in items)
+    names = []
+    for item in items:
+        plain = f"{item.stem}.ome.zarr"
+        marked = f"{item.stem}-{hashlib.sha256(os.fsencode(item.name)).hexdigest()[:8]}.ome.zarr"
+        shared = stems[item.stem.casefold()] > 1
+        if shared and plain in existing:
+            shared = (read_record(folder / plain) or {}).get("image", {}).get("path") != str(
+                item.location
+            )
+        names.append(marked if shared or marked in existing else plain)
+    return names

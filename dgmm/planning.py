@@ -1,0 +1,80 @@
+"""The plan for an image under the options, and its description for --dry-run and the record."""
+
+from dataclasses import replace
+from typing import Any
+
+from dgmm.engine.blocks import TASKS_PER_WAVE
+from dgmm.engine.fitting import Route
+from dgmm.engine.plan import Demand, Plan, make_plan
+from dgmm.engine.resources import Resources
+from dgmm.inputs import features_of
+from dgmm.io.image import Image
+from dgmm.io.model_file import Model
+from dgmm.mixture.corrected import MOST_PASSES
+from dgmm.mixture.solve import DEFAULT_MAX_ITER
+from dgmm.options import Options
+from dgmm.pixels.classify import Classifier, reach
+from dgmm.pixels.histogram import Coding
+from dgmm.training import most_segments
+
+
+def classifier_for(image: Image, model: Model, options: Options) -> Classifier:
+    segments = model.segments
+    features = features_of(image, model.features)
+    return Classifier(features, segments.mixture, segments.ends, options.support, options.smooth)
+
+
+def plan_for(
+    image: Image,
+    options: Options,
+    resources: Resources,
+    model: Model | None = None,
+    labelling: bool = True,
+) -> tuple[Plan, dict[str, Any]]:
+    """With a model there is no fit to plan for."""
+    features = features_of(image, model.features if model else options.features)
+    segments = len(model.segments.names) if model else most_segments(options)
+    route = Route.choose(features, options.method == "plain", options.sample)
+    coding = Coding.of(image.dtype, len(image.used)) if features.pointwise else None
+    halo, depth = reach(features, segments, options.smooth * labelling)
+    demand = Demand(
+        halo,
+        depth,
+        segments if labelling and options.support != "none" else 0,
+        4 if options.support == "float32" else 1,
+        options.ome_zarr == "0.5",
+        4 * coding.invalid if coding else 0,
+        0 if model else 2 * min(route.sample_rows, image.box.size) * route.row_bytes,
+    )
+    plan = make_plan(image, demand, resources, options.block_size)
+    method, reads = ("apply", 0) if model else _method(image, route, options)
+    # While it runs, a fit keeps the result of each wave of each read.
+    plan = replace(plan, files=plan.files + (reads + 1) * -(-len(plan.blocks) // TASKS_PER_WAVE))
+    running = {
+        "workers": resources.workers,
+        "threads": resources.threads,
+        "memory_limit": resources.memory,
+    }
+    return plan, {
+        "method": method,
+        "reads": reads + labelling,
+        **running,
+        **plan.describe(image.axes),
+    }
+
+
+def plan_record(image: Image, described: dict[str, Any]) -> dict[str, Any]:
+    return {"format": "dgmm-plan", "version": 1, "image": image.describe(), "plan": described}
+
+
+def _method(image: Image, route: Route, options: Options) -> tuple[str, int]:
+    """How the fit will go, and the most reads that it can take."""
+    if options.sample:
+        return "sample", 2
+    if options.method == "plain":
+        return "plain", 2 + (options.max_iter or DEFAULT_MAX_ITER["plain"])
+    if route.one_read:
+        return "histogram", 1
+    if image.box.size <= route.sample_rows:
+        return "every pixel in memory", 1
+    return "corrected passes", 2 + MOST_PASSES

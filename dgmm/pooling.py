@@ -1,0 +1,118 @@
+"""One model from many images, fitted as if they were joined into one."""
+
+from dataclasses import replace
+from typing import Any
+
+from dgmm.engine.plan import Plan
+from dgmm.errors import InputError
+from dgmm.inputs import conform, files_of, traits_of
+from dgmm.io.image import Image
+from dgmm.io.journal import Journal
+from dgmm.io.locations import Location
+from dgmm.io.lock import exclusive
+from dgmm.io.model_file import Model
+from dgmm.options import Options
+from dgmm.pipeline import fingerprint_of
+from dgmm.planning import plan_for, plan_record
+from dgmm.session import Session
+from dgmm.training import check_start, most_segments, train
+
+Json = dict[str, Any]
+FIT_GROUPS = ("Model", "Fit", "Pooling")
+
+
+def as_pool(images: list[Image], options: Options) -> list[Image]:
+    """Images to fit together, each with its channels in the order of the first."""
+    most_segments(options)
+    if not images:
+        raise InputError("There is no image to fit. Give one or more.")
+    if options.scribbles is not None and len(images) > 1:
+        raise InputError(
+            "--scribbles marks one image. Fit that one, and apply its model to the rest."
+        )
+    first = check_start(images[0], options)
+    traits, whose = traits_of(first), f"the fit that began with {first.name}"
+    return [
+        first,
+        *(
+            conform(image, traits, options.features, whose, bool(options.channels))
+            for image in images[1:]
+        ),
+    ]
+
+
+def plan_pool(images: list[Image], options: Options, session: Session) -> list[tuple[Plan, Json]]:
+    """The images share what memory there is for keeping blocks."""
+    plans = [plan_for(image, options, session.resources, labelling=False) for image in images]
+    if len(images) == 1:
+        return plans
+    share = (
+        session.resources.memory
+        / 2
+        / sum(image.box.size * (image.bytes_per_pixel + 2) for image in images)
+    )
+    return [
+        (replace(plan, kept_blocks=int(plan.kept_blocks * min(share, 1))), text)
+        for plan, text in plans
+    ]
+
+
+def dry_run(images: list[Image], options: Options, session: Session) -> Json:
+    """The plan of the largest image, with the blocks of all."""
+    plans = [text for _, text in plan_pool(images, options, session)]
+    largest = max(range(len(images)), key=lambda index: images[index].box.size)
+    totals = {"images": len(images), "blocks": sum(plan["blocks"] for plan in plans)}
+    nothing_written = dict.fromkeys(["levels", "output_bytes", "files"])
+    return plan_record(images[largest], plans[largest] | totals | nothing_written)
+
+
+def fit_pool(
+    images: list[Image], options: Options, session: Session, journal: Journal | None = None
+) -> Model:
+    plans = [plan for plan, _ in plan_pool(images, options, session)]
+    session.require_visible(files_of(images[0])[:1])
+    session.progress.subject = images[0].name if len(images) == 1 else f"{len(images)} images"
+    model = train(images, plans, options, session, session.progress, journal or Journal())
+    for warning in model.training["warnings"]:
+        session.progress.say(warning, "warning")
+    return model
+
+
+def earlier_model(place: Location) -> Model | None:
+    """Refuses a place that holds anything but a model."""
+    if not place.local:
+        raise InputError(f"Model files are kept on disk, so {place} will not do.")
+    if not place.exists() or (not place.is_folder() and not place.read(0, 1)):
+        return None
+    try:
+        return Model.load(place.path)
+    except InputError as error:
+        raise InputError(f"{place} exists, and will not be touched: {error}") from None
+
+
+def fit_to_file(
+    images: list[Image],
+    options: Options,
+    session: Session,
+    place: Location,
+    notes: Json | None = None,
+) -> Model:
+    """A model's file may hold names that somebody typed, so the same fit leaves it alone."""
+    identity = fingerprint_of(images, options, None, *FIT_GROUPS)
+    with exclusive(place):
+        earlier = earlier_model(place)
+        if earlier and earlier.training.get("fingerprint") == identity:
+            session.progress.say(f"{place} already holds this fit.")
+            return earlier
+        if earlier and not options.overwrite:
+            raise InputError(f"{place} holds another model. Give --overwrite to replace it.")
+        scratch = place.parent / f".{place.name}.resume"
+        try:
+            model = fit_pool(images, options, session, Journal(scratch, identity))
+        except InputError:
+            scratch.remove()
+            raise
+        model.training |= {"fingerprint": identity} | (notes or {})
+        model.save(place.path)
+        scratch.remove()
+    return model

@@ -1,0 +1,251 @@
+"""Fitting a model to one or many images."""
+
+from typing import Any
+
+import numpy as np
+
+from dgmm.engine.blocks import Blocks
+from dgmm.engine.events import Progress
+from dgmm.engine.fitting import Gathered, Part, Route, gather
+from dgmm.engine.plan import Plan
+from dgmm.errors import InputError
+from dgmm.inputs import conform_to_model, features_of, traits_of
+from dgmm.io.image import Image
+from dgmm.io.journal import Journal
+from dgmm.io.model_file import Model
+from dgmm.mixture import health
+from dgmm.mixture.em import Stop
+from dgmm.mixture.grouping import group, in_segment_order
+from dgmm.mixture.marginals import SHOWN_FEATURES, marginal
+from dgmm.mixture.marks import solve_with_marks
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Constraint
+from dgmm.mixture.selection import LARGEST_K
+from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Solution, require_enough_values, solve
+from dgmm.options import Options
+from dgmm.session import Session
+
+
+def starting_model(options: Options) -> Model | None:
+    named = isinstance(options.init, str) and options.init in ("auto", "windows", "kmeans++")
+    return None if named else Model.load(options.init)
+
+
+def most_segments(options: Options) -> int:
+    """Before the fit, which may be what decides."""
+    if isinstance(options.k, int):
+        return options.k
+    if start := starting_model(options):
+        return len(start.names)
+    if options.k is None and options.scribbles is None:
+        raise InputError("Say how many segments you want with -k, such as -k 3 or -k auto.")
+    return LARGEST_K
+
+
+def check_start(image: Image, options: Options) -> Image:
+    """The image with its channels in the order of --init's model, if there is one."""
+    if (start := starting_model(options)) is None:
+        return image
+    asked = options.components or most_segments(options)
+    if (
+        options.k
+        and asked != start.mixture.k
+        and (options.components or options.k != len(start.names))
+    ):
+        raise InputError(
+            f"The --init model has {start.mixture.k} Gaussians, but {asked} are asked for."
+        )
+    if tuple(start.features) != options.features:
+        raise InputError(
+            f"The --init model is for --features {','.join(start.features)}. Give the same."
+        )
+    return conform_to_model(image, start, options)
+
+
+def train(
+    images: list[Image],
+    plans: list[Plan],
+    options: Options,
+    session: Session,
+    progress: Progress,
+    journal: Journal,
+) -> Model:
+    parts = []
+    for image, plan in zip(images, plans, strict=True):
+        features = features_of(image, options.features)
+        blocks = Blocks(image, plan.blocks, features.halo, session.compute, progress, journal)
+        blocks.keep(plan.kept_blocks)
+        parts.append(Part(image.name, features, blocks))
+    start = starting_model(options)
+    gaussians: Any = start.mixture.k if start else options.components or options.k
+    route = Route.choose(parts[0].features, options.method == "plain", options.sample)
+    windows = (
+        isinstance(gaussians, int)
+        and options.scribbles is None
+        and options.init in ("auto", "windows")
+    )
+    gathered = gather(
+        parts,
+        route,
+        gaussians if windows else 0,
+        options.sample,
+        options.equal_weight,
+        options.seed,
+        session.compute,
+        progress,
+    )
+    constraint = Constraint(options.covariance, gathered.floor)
+    stop = Stop(
+        DEFAULT_TOL if options.tol is None else options.tol,
+        options.max_iter or DEFAULT_MAX_ITER[options.method],
+    )
+    progress.begin("fitting")
+    data = gathered.data
+    if options.scribbles is not None:
+        _check_marks(gathered.marks, options)
+        solution, grouping = solve_with_marks(
+            data,
+            gathered.marked,
+            gathered.marks,
+            options.components,
+            options.method,
+            constraint,
+            stop,
+            options.seed,
+            progress.step,
+        )
+        mixture = solution.fit.mixture
+    else:
+        if options.k != "auto":
+            subject = images[0].name if len(images) == 1 else "The set of images"
+            usable = require_enough_values(data.rows, most_segments(options), gaussians, subject)
+            gaussians = gaussians if start or options.init == "windows" else usable
+        first = start.mixture if start else options.init
+        solution = solve(
+            data, gaussians, first, options.method, constraint, stop, options.seed, progress.step
+        )
+        mixture = solution.fit.mixture
+        segments = mixture.k if options.k == "auto" else most_segments(options)
+        mixture, grouping = in_segment_order(
+            mixture, group(mixture, segments), _brightness(gathered, mixture)
+        )
+    sizes = [image.box.size for image in images]
+    training = {
+        "converged": bool(solution.fit.converged),
+        "iterations": solution.fit.iterations,
+        "passes": round(float(np.average([part.blocks.reads for part in parts], weights=sizes)), 4),
+        "log_likelihood": solution.fit.log_likelihood,
+        "remaining_error": min(float(solution.fit.remaining), 1.0),
+        "route": "plain" if options.method == "plain" else gathered.route,
+        "curve": _fewer_points(progress.curve),
+        "k_curve": solution.k_curve,
+        "histograms": _histograms(data.rows),
+        "images": len(images),
+        "valid_pixels": int(data.pixels),
+        "warnings": _warnings(
+            solution, mixture, grouping, constraint, data.pixels, parts[0].features.raw
+        ),
+    }
+    return Model(
+        names=list(images[0].mark_names),
+        grouping=grouping.tolist(),
+        weights=mixture.weights,
+        means=mixture.means,
+        covariances=mixture.covariances,
+        covariance=options.covariance,
+        covariance_floor=gathered.floor,
+        features=list(options.features),
+        nodata=options.nodata if options.nodata is None or np.isfinite(options.nodata) else None,
+        training=training,
+        **traits_of(images[0]),
+    )
+
+
+def _check_marks(marks: np.ndarray, options: Options) -> None:
+    found = np.unique(marks).tolist()
+    if len(found) < 2:
+        raise InputError(
+            f"--scribbles marks {len(found)} classes on valid pixels. Mark two or more."
+        )
+    if isinstance(options.k, int) and found[-1] != options.k:
+        raise InputError(
+            f"--scribbles has marks numbered {found}, but -k is {options.k}. Leave -k out."
+        )
+    if options.components and options.components < len(found):
+        raise InputError(
+            f"--scribbles marks {len(found)} classes, so give as many --components or more."
+        )
+
+
+def _brightness(gathered: Gathered, mixture: Mixture) -> np.ndarray:
+    """Each component's mean of the summed channel values, whatever the features."""
+    if gathered.brightness is None:
+        return mixture.means.sum(axis=1)
+    rows, e_step_over = gathered.data.rows, gathered.data.e_step_over
+    lifted = gathered.brightness - np.float64(gathered.brightness.min())
+    weighted = Rows(rows.values, rows.masses * lifted / (lifted.max() or 1.0))
+    return e_step_over(weighted)(mixture).mass / np.maximum(e_step_over(rows)(mixture).mass, 1e-300)
+
+
+def _histograms(rows: Rows) -> list[dict[str, Any]]:
+    """Of the first features, for the report to draw the fitted curves over."""
+    step = max(len(rows) // 2**18, 1)
+    return [
+        marginal(values, rows.masses[::step]) for values in rows.values[:SHOWN_FEATURES, ::step]
+    ]
+
+
+def _fewer_points(curve: list[float], most: int = 60) -> list[float]:
+    return [curve[round(at)] for at in np.linspace(0, len(curve) - 1, min(len(curve), most))]
+
+
+def _warnings(
+    solution: Solution,
+    mixture: Mixture,
+    grouping: np.ndarray,
+    constraint: Constraint,
+    pixels: float,
+    raw: bool,
+) -> list[str]:
+    def segments(components: np.ndarray) -> list[int]:
+        """Those whose components all have the fault."""
+        return sorted(set(grouping[components].tolist()) - set(grouping[~components].tolist()))
+
+    said = []
+    if not solution.fit.converged:
+        said.append(
+            f"The fit did not converge in {solution.fit.iterations} iterations, "
+            "so areas may be off. "
+            "Raise --max-iter, or ask for fewer segments."
+        )
+    empty = health.empty(mixture, pixels)
+    said += [
+        f"Segment {label} is empty: no pixel belongs to it. Ask for fewer."
+        for label in segments(empty)
+    ]
+    for label in segments(health.tiny(mixture, pixels) & ~empty):
+        said.append(
+            f"Segment {label} holds only a few stray pixels. "
+            "Leave them out with --nodata or --mask."
+        )
+    for label in segments(health.single_valued(mixture, constraint) & ~empty):
+        mean = mixture.means[grouping == label][0]
+        value = ", ".join(
+            f"{part:.6g}" for part in mean.round(0 if constraint.floor.min() > 0.08 else 6) + 0.0
+        )
+        said.append(
+            f"Segment {label} holds a single value{f' ({value})' if raw else ''}. "
+            "If that is padding or saturation, leave it out with --nodata."
+        )
+    for i, j in health.duplicates(mixture):
+        if grouping[i] != grouping[j]:
+            said.append(
+                f"Segments {grouping[i]} and {grouping[j]} are duplicates. Ask for fewer, "
+                "or use --init auto."
+            )
+    if solution.k_curve and mixture.k in (1, LARGEST_K):
+        said.append(
+            f"-k auto chose {mixture.k}, at the edge of its range of 1 to {LARGEST_K}. "
+            "Consider giving -k."
+        )
+    return said
