@@ -172,7 +172,7 @@ def _show(record: Json, options: Options) -> None:
             for key, v in record["plan"].items()
         }
         names = {
-            "reads": "reads, at most",
+            "reads": "reads, expected",
             "output_bytes": "output bytes, uncompressed",
             "files": "files, at most",
         }

@@ -47,9 +47,9 @@ def plan_for(
         0 if model else 2 * min(route.sample_rows, image.box.size) * route.row_bytes,
     )
     plan = make_plan(image, demand, resources, options.block_size)
-    method, reads = ("apply", 0) if model else _method(image, route, options)
+    method, reads, most = ("apply", 0, 0) if model else _method(image, route, options)
     # While it runs, a fit keeps the result of each wave of each read.
-    plan = replace(plan, files=plan.files + (reads + 1) * -(-len(plan.blocks) // TASKS_PER_WAVE))
+    plan = replace(plan, files=plan.files + most * -(-len(plan.blocks) // TASKS_PER_WAVE))
     running = {
         "workers": resources.workers,
         "threads": resources.threads,
@@ -67,14 +67,15 @@ def plan_record(image: Image, described: dict[str, Any]) -> dict[str, Any]:
     return {"format": "dgmm-plan", "version": 1, "image": image.describe(), "plan": described}
 
 
-def _method(image: Image, route: Route, options: Options) -> tuple[str, int]:
-    """How the fit will go, and the most reads that it can take."""
+def _method(image: Image, route: Route, options: Options) -> tuple[str, int, int]:
+    """How the fit will go, how many reads to expect, and the most that there can be."""
     if options.sample:
-        return "sample", 2
+        return "sample", 1, 2
     if options.method == "plain":
-        return "plain", 2 + (options.max_iter or DEFAULT_MAX_ITER["plain"])
+        steps = options.max_iter or DEFAULT_MAX_ITER["plain"]
+        return "plain", 1 + steps, 2 + steps
     if route.one_read:
-        return "histogram", 1
+        return "histogram", 1, 1
     if image.box.size <= route.sample_rows:
-        return "every pixel in memory", 1
-    return "corrected passes", 2 + MOST_PASSES
+        return "every pixel in memory", 1, 1
+    return "corrected passes", 5, 2 + MOST_PASSES

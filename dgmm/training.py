@@ -59,7 +59,10 @@ def check_start(image: Image, options: Options) -> Image:
         raise InputError(
             f"The --init model is for --features {','.join(start.features)}. Give the same."
         )
-    return conform_to_model(image, start, options)
+    # It is only a start, so the data type and the training's no-data value need not carry over.
+    return conform_to_model(
+        image, start.model_copy(update={"dtype": None, "nodata": None}), options
+    )
 
 
 def train(

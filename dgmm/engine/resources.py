@@ -30,7 +30,7 @@ class Resources:
 
 
 def _cgroup_files(controller: str, *names: str, root: Path = Path("/")) -> Iterator[list[str]]:
-    """The named files of this process's cgroup and of each one above it, where SLURM sets limits."""
+    """The named files of our cgroup and of each one above it, where SLURM sets its limits."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)

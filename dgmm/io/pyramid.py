@@ -54,7 +54,8 @@ class Pyramid:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Pyramid:
-        return cls(**stored | {key: tuple(stored[key]) for key in ("shape", "aspect", "block")})
+        tuples: Any = {key: tuple(stored[key]) for key in ("shape", "aspect", "block")}
+        return cls(**stored | tuples)
 
     @cached_property
     def _shapes(self) -> list[tuple[Shape, Shape]]:

@@ -9,11 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from dgmm.mixture.em import LIKELIHOOD_NOISE, Fit, Stop, Watcher, unwatched
+from dgmm.mixture.em import LIKELIHOOD_NOISE, Fit, Stop, Watcher, accelerated_em, unwatched
 from dgmm.mixture.model import Mixture
 from dgmm.mixture.moments import Constraint, EStep, Moments, m_step
 
-MOST_PASSES = 12
+_MOST_CORRECTIONS = 10
+_MOST_FAILURES = 3
+_MOST_UNAIDED = 40  # accelerated passes, once the sample has proved of no help
+MOST_PASSES = _MOST_CORRECTIONS + _MOST_UNAIDED
 # How much of the sample's change to believe. Believing 1 - 1/n of it goes at most n plain steps.
 _TRUST = (1.0, 0.999, 0.99, 0.9)
 
@@ -33,36 +36,46 @@ def corrected_em(
     stop: Stop,
     watch: Watcher = unwatched,
 ) -> Fit:
-    """Each pass ends at least as likely as the one before, or its plain step is taken instead."""
-    iterations, doubt, last_move = 0, 0, None
-    safe: Fit | None = None  # the plain step from the best point so far
-    for _ in range(MOST_PASSES):
+    """A jump that does less than one plain step is sure to is dropped for that step."""
+    iterations, doubt, failures, last_move = 0, 0, 0, None
+    safe, promised = Fit(mixture, -np.inf, 0, False, np.inf), -np.inf
+    for _ in range(_MOST_CORRECTIONS):
+        if failures >= _MOST_FAILURES or iterations >= stop.max_iter:
+            break
         moments = full(mixture)
         iterations += 1
         likelihood = moments.mean_log_likelihood
-        if safe is not None and likelihood < safe.log_likelihood - 5 * LIKELIHOOD_NOISE:
-            mixture, doubt, last_move = safe.mixture, doubt + 1, None
+        if likelihood < promised - 5 * LIKELIHOOD_NOISE:
+            mixture, doubt, failures, last_move = safe.mixture, doubt + 1, failures + 1, None
             continue
         watch(mixture, likelihood)
         plain = m_step(moments, mixture, constraint)
+        gain = moments.expected_log_likelihood(plain) - moments.expected_log_likelihood(mixture)
         safe = Fit(plain, likelihood, iterations, False, np.inf)
+        promised = likelihood + gain / moments.mass.sum()
         if iterations >= stop.max_iter:
             break
         inner = Stop(stop.tol / 2, stop.max_iter - iterations)
-        solved, reach = _solve(moments, sample, solver, mixture, safe, constraint, inner, doubt)
+        solved, trust = _solve(moments, sample, solver, mixture, plain, constraint, inner, doubt)
+        if solved is None:
+            mixture, failures = plain, failures + 1
+            continue
         iterations += solved.iterations
-        move = plain.distance(mixture) * 100 if reach == 0 else mixture.distance(solved.mixture)
+        move = mixture.distance(solved.mixture)
         # Moves shrink by a steady ratio, which tells what is left after this one.
-        ratio = 0.5 if last_move is None or reach < 1 else min(max(move / last_move, 0.05), 0.9)
+        ratio = 0.5 if last_move is None or trust < 1 else min(max(move / last_move, 0.05), 0.9)
         remaining = move * ratio / (1 - ratio)
-        safe = replace(safe, remaining=move)
-        if remaining < stop.tol and solved.converged:
-            return replace(solved, iterations=iterations, remaining=remaining)
-        if move > 0.7 * (last_move or np.inf):
-            # The moves are not shrinking: the sample overshoots, so go half as far.
-            solved = replace(solved, mixture=_between(mixture, solved.mixture))
-        mixture, doubt, last_move = solved.mixture, max(doubt - 1, 0), max(move, 1e-300)
-    assert safe is not None
+        if remaining < stop.tol:
+            return replace(
+                solved, iterations=iterations, remaining=max(remaining, solved.remaining)
+            )
+        # If moves do not shrink, the sample overshoots.
+        overshot = move > 0.7 * (last_move or np.inf)
+        mixture = _between(mixture, solved.mixture) if overshot else solved.mixture
+        safe, doubt, last_move = replace(safe, remaining=move), max(doubt - 1, 0), max(move, 1e-300)
+    if (left := min(stop.max_iter - iterations, _MOST_UNAIDED)) > 0:
+        safe = accelerated_em(full, safe.mixture, constraint, Stop(stop.tol, left), watch)
+        iterations += safe.iterations
     return replace(safe, iterations=iterations)
 
 
@@ -75,21 +88,21 @@ def _solve(
     sample: EStep,
     solver: Solver,
     origin: Mixture,
-    plain: Fit,
+    plain: Mixture,
     constraint: Constraint,
     stop: Stop,
     doubt: int,
-) -> tuple[Fit, float]:
+) -> tuple[Fit | None, float]:
     """Converge on the corrected sample, trusting it as far as stays sound. Also says how far."""
     at_origin = sample(origin)
     for trust in _TRUST[doubt:]:
         factor = trust * moments.mass.sum() / at_origin.mass.sum()
         e_step = _corrected(sample, factor, moments + at_origin * -factor, origin, constraint)
         try:
-            return solver(e_step, plain.mixture, constraint, stop), trust
+            return solver(e_step, plain, constraint, stop), trust
         except _Unsound:
             continue
-    return replace(plain, iterations=0, converged=True), 0.0
+    return None, 0.0
 
 
 def _corrected(

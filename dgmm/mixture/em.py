@@ -93,7 +93,7 @@ def accelerated_em(
         bend = [(c - b) - (b - a) for a, b, c in points]
         speed = once.length(*velocity)
         lengths.append(speed / max(once.length(*bend), 1e-300))
-        remaining = _remaining(speed, max(lengths))
+        remaining = _remaining(speed, 4 * max(lengths))  # which fast directions understate
         length = min(lengths[-1], longest)
         watch(twice, likelihood)
         leap = None

@@ -17,8 +17,11 @@ from dgmm.mixture.search import SEARCH_ROWS
 from dgmm.mixture.solve import Data, Method, Solution, converge
 
 # What all marks weigh, next to all pixels. By their count alone, they would weigh nothing.
-MARKS_WEIGHT = 1.0
+_MARKS_WEIGHT = 1.0
 _MARKS_PER_COMPONENT = 10
+# Each component is lent the scatter of its segment's core, as if from this many marks, so that
+# it cannot shrink onto a handful of them.
+_LENT_MARKS = 10.0
 _STARTS = 4
 _TRIAL = Stop(tol=1e-2, max_iter=30)
 
@@ -44,14 +47,18 @@ def solve_with_marks(
     ]
     members = [np.flatnonzero(grouping == number) for number in numbers]
     class_e_steps = [data.e_step_over(rows) for rows in classes]
+    scatters = np.array([_whole(_core(rows), constraint).covariances[0] for rows in classes])
+    lent = _LENT_MARKS * scatters[np.searchsorted(numbers, grouping)]
 
     def guided(e_step: EStep) -> EStep:
         def both(mixture: Mixture) -> Moments:
             total = e_step(mixture)
-            factor = MARKS_WEIGHT * total.mass.sum() / len(marks)
+            factor = _MARKS_WEIGHT * total.mass.sum() / len(marks)
             for own, class_e_step in zip(members, class_e_steps, strict=True):
                 total += _among(class_e_step(mixture.take(own)), own, mixture) * factor
-            return total
+            prior = Moments(mixture.means, 0 * total.mass, 0 * total.first, lent, 0.0)
+            prior = replace(prior, log_likelihood=prior.expected_log_likelihood(mixture))
+            return total + prior * factor
 
         return both
 
@@ -71,8 +78,15 @@ def solve_with_marks(
         fit = converge(
             replace(data, full=full, e_step_over=e_step_over), start, constraint, stop, watch
         )
+    # Unmarked pixels can draw a component over to another class, so the marks have the last word.
+    votes = np.array([e_step(fit.mixture).mass for e_step in class_e_steps])
+    own = votes[np.searchsorted(numbers, grouping), np.arange(len(grouping))]
+    renamed = np.where(votes.max(axis=0) > 2 * own + 1, numbers[votes.argmax(axis=0)], grouping)
+    grouping = renamed if len(set(renamed)) == len(numbers) else grouping
+    order = np.argsort(grouping, kind="stable")
     unmarked = data.e_step_over(data.rows)(fit.mixture).mean_log_likelihood
-    return Solution(replace(fit, log_likelihood=unmarked)), grouping
+    fit = replace(fit, mixture=fit.mixture.take(order), log_likelihood=unmarked)
+    return Solution(fit), grouping[order]
 
 
 def _share_out(counts: np.ndarray, components: int) -> np.ndarray:
@@ -84,12 +98,23 @@ def _share_out(counts: np.ndarray, components: int) -> np.ndarray:
     return shares
 
 
+def _core(rows: Rows) -> Rows:
+    """The half nearest to the median. A blank background's is narrow, however far its tail goes."""
+    gaps = np.abs(rows.values - np.median(rows.values, axis=1, keepdims=True))
+    distances = (gaps / np.maximum(gaps.mean(axis=1, keepdims=True), 1e-300)).sum(axis=0)
+    return rows.take(np.flatnonzero(distances <= np.median(distances)))
+
+
+def _whole(rows: Rows, constraint: Constraint) -> Mixture:
+    return starts.from_cells(rows, np.zeros(len(rows), int), 1, constraint)
+
+
 def _start(
     classes: list[Rows], members: list[np.ndarray], constraint: Constraint, rng: np.random.Generator
 ) -> Mixture:
     """k-means within each segment's marks. Few marks give no covariance, so they borrow some."""
     everything = Rows(np.hstack([rows.values for rows in classes]))
-    broad = starts.from_cells(everything, np.zeros(len(everything), int), 1, constraint)
+    broad = _whole(everything, constraint)
     parts = []
     for rows, own in zip(classes, members, strict=True):
         cells = starts.kmeans_cells(rows, len(own), rng, standardise=True)

@@ -48,6 +48,12 @@ class Search:
         share = stray_pixels(self.pixels) / self.pixels
         return starts.without_strays(self.rows, share * self.rows.masses.sum())
 
+    @property
+    def spread(self) -> np.ndarray:
+        """Each feature's standard deviation, strays aside."""
+        masses = self._seed_rows.masses
+        return np.sqrt(masses @ starts.centred(self._seed_rows)[0] ** 2 / masses.sum())
+
     def kmeans_start(self, k: int, standardise: bool = False) -> Mixture:
         return self._start(starts.kmeans_cells(self._seed_rows, k, self.rng, standardise), k)
 

@@ -5,7 +5,9 @@ image it always asks for more. This score does not depend on the number of pixel
 must earn a fixed gain per pixel, and pays for the doubt that it adds to the labels.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from dgmm.mixture.em import Fit
 from dgmm.mixture.health import tiny
@@ -14,7 +16,9 @@ from dgmm.mixture.search import SEARCH_ROWS, Search
 LARGEST_K = 12
 _PRICE_PER_COMPONENT = 0.01  # nats per pixel
 _PRICE_OF_DOUBT = 0.25  # per nat of the labels' entropy; 1 would be the ICL criterion
-_PATIENCE = 3  # sizes to try beyond the best
+# Narrower than this share of the data's spread, a component earns no more. Otherwise a few
+# repeated values, as lossy codecs and tiled images have, would pay for one.
+_FINEST_DETAIL = 0.02
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Choice:
 
 
 def choose_k(search: Search, distinct_rows: int) -> Choice:
+    floor = np.maximum(search.constraint.floor, (_FINEST_DETAIL * search.spread) ** 2)
+    search = replace(search, constraint=replace(search.constraint, floor=floor))
     # What parameters gain by fitting noise, twice over.
     overfit = search.constraint.parameters() / min(search.pixels, SEARCH_ROWS / 2)
     curve, best, best_score = [], [], -float("inf")
@@ -37,6 +43,4 @@ def choose_k(search: Search, distinct_rows: int) -> Choice:
         curve.append({"k": k, "log_likelihood": likelihood, "score": float(score)})
         if score > best_score and not tiny(mixture, search.pixels).any():
             best, best_score = finalists, score
-        if k >= best[0].mixture.k + _PATIENCE:
-            break
     return Choice(best, curve)

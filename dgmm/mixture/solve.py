@@ -25,7 +25,6 @@ DEFAULT_MAX_ITER = {"auto": 10_000, "plain": 1_000}
 _FEWER_ROWS = 2**16
 _BINS = 2**11
 _MOST_FOR_NEWTON = 32  # components; a Jacobian costs six E-steps for each
-_MOST_SLOW_STEPS = 600  # on all the rows in memory, when fewer of them will not do
 _CLOSE = 0.02  # in mean log-likelihood
 
 
@@ -106,11 +105,7 @@ def converge(
     ) -> Fit:
         if not thinned:
             return innermost(e_step, start, constraint, stop, watch)
-        fit = corrected_em(e_step, on_fewer, innermost, start, constraint, stop, watch)
-        if fit.converged or fit.iterations >= stop.max_iter:
-            return fit
-        rest = replace(stop, max_iter=min(stop.max_iter - fit.iterations, _MOST_SLOW_STEPS))
-        return _after(fit, accelerated_em(e_step, fit.mixture, constraint, rest, watch))
+        return corrected_em(e_step, on_fewer, innermost, start, constraint, stop, watch)
 
     if data.exact:
         return in_memory(on_rows, mixture, constraint, stop, watch)
@@ -119,11 +114,7 @@ def converge(
     first = in_memory(on_rows, mixture, constraint, rough)
     rest = replace(stop, max_iter=max(stop.max_iter - first.iterations, 1))
     full = corrected_em(data.full, on_rows, in_memory, first.mixture, constraint, rest, watch)
-    return _after(first, full)
-
-
-def _after(earlier: Fit, fit: Fit) -> Fit:
-    return replace(fit, iterations=earlier.iterations + fit.iterations)
+    return replace(full, iterations=first.iterations + full.iterations)
 
 
 def _winner(finalists: list[Fit], search: Search, data: Data) -> Mixture:
