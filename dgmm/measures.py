@@ -11,7 +11,8 @@ from dgmm.io.ngff import segment_colour
 from dgmm.pixels.classify import Tally
 
 Json = dict[str, Any]
-DRIFT_MISFIT = 1.0  # pixels lie twice as far from their Gaussians, in squared distance
+DRIFT_MISFIT = 1.0  # pixels lie twice as far from their Gaussian, in squared distance
+_TELLING_SHARE = 0.1  # A component with less of the image counts for less: dust is not drift.
 
 
 def segment_table(image: Image, model: Model, tally: Tally) -> list[Json]:
@@ -52,17 +53,14 @@ def segment_table(image: Image, model: Model, tally: Tally) -> list[Json]:
 def fit_score(model: Model, tally: Tally) -> Json:
     """The mean log-likelihood, and whether the image has drifted from the training data.
 
-    An image with more tissue is less likely and no worse explained, so the score is compared
-    with what the model expects for this image's own mix of components. `misfit` is the
-    shortfall, as the growth in squared standard deviations for each feature.
+    An image with more tissue is less likely but no worse explained, so each component's pixels
+    are compared with those that it had in training. `misfit` is the worst shortfall, as growth
+    in squared standard deviations for each feature.
     """
-    summed, masses = tally.fit_sums()
-    if not masses.sum():
-        return {"log_likelihood": None, "misfit": None, "drift": False}
-    likelihood, mixture = summed / masses.sum(), model.segments.mixture
-    trained = model.training.get("log_likelihood")
-    if trained is None:
-        trained = mixture.weights @ mixture.log_peaks - mixture.d / 2
-    change = masses / masses.sum() - mixture.weights
-    misfit = float(trained + change @ mixture.log_peaks - likelihood) * 2 / mixture.d
+    masses, likelihoods = tally.fit_sums()
+    segments, d = model.segments, model.mixture.d
+    trained = np.array(model.training.get("component_scores", model.mixture.log_peaks - d / 2))
+    shortfalls = trained[segments.order] * masses - likelihoods
+    misfit = float((shortfalls / np.maximum(masses, _TELLING_SHARE * masses.sum())).max()) * 2 / d
+    likelihood = float(likelihoods.sum() / masses.sum())
     return {"log_likelihood": likelihood, "misfit": misfit, "drift": misfit > DRIFT_MISFIT}

@@ -59,7 +59,7 @@ def fingerprint_of(images: list[Image], options: Options, model: Model | None, *
 
 def fit_facts(model: Model) -> Json:
     """What a run record says of the fit."""
-    elsewhere = ("warnings", "images", "valid_pixels", "histograms")
+    elsewhere = ("warnings", "images", "valid_pixels", "histograms", "component_scores")
     return {key: value for key, value in model.training.items() if key not in elsewhere}
 
 

@@ -13,6 +13,7 @@ from dgmm.inputs import conform_to_model, features_of, traits_of
 from dgmm.io.image import Image
 from dgmm.io.journal import Journal
 from dgmm.io.model_file import Model
+from dgmm.kernels.gaussians import posterior
 from dgmm.mixture import health
 from dgmm.mixture.em import Stop
 from dgmm.mixture.grouping import group, in_segment_order
@@ -142,6 +143,7 @@ def train(
         "route": "plain" if options.method == "plain" else gathered.route,
         "curve": _fewer_points(progress.curve),
         "k_curve": solution.k_curve,
+        "component_scores": _component_scores(data.rows, mixture),
         "histograms": _histograms(data.rows),
         "images": len(images),
         "valid_pixels": int(data.pixels),
@@ -188,6 +190,13 @@ def _brightness(gathered: Gathered, mixture: Mixture) -> np.ndarray:
     lifted = gathered.brightness - np.float64(gathered.brightness.min())
     weighted = Rows(rows.values, rows.masses * lifted / (lifted.max() or 1.0))
     return e_step_over(weighted)(mixture).mass / np.maximum(e_step_over(rows)(mixture).mass, 1e-300)
+
+
+def _component_scores(rows: Rows, mixture: Mixture) -> list[float]:
+    """The mean log-likelihood of each component's pixels, for later images to be held against."""
+    found = posterior(rows, mixture, np.array([mixture.k]), "none")
+    overall = found.log_likelihood / found.soft.sum()  # stands in for an empty component's
+    return np.divide(found.likelihoods, found.soft, out=np.full(mixture.k, overall), where=found.soft > 0).tolist()
 
 
 def _histograms(rows: Rows) -> list[dict[str, Any]]:

@@ -140,8 +140,14 @@ def test_overlapping_and_interrupted_runs_are_safe(incoming):
 
 def test_a_job_as_people_type_it():
     Path("dossier [é]").mkdir()
-    clean = 'inputs = ["a/*.tif"]\noutput = "résultats"\nk = 4\nmax_iter = 9\ncovariance = "tied"\nome_zarr = "0.4"'
-    typed = 'Inputs = \'a\\*.tif\'\nOUTPUT = "résultats"\nK = "4"\nmax-iter = 9.0\ncovariance = "Tied"\nome-zarr = 0.4'
+    clean = (
+        'inputs = ["a/*.tif"]\noutput = "résultats"\nk = 4\nmax_iter = 9\n'
+        'covariance = "tied"\nome_zarr = "0.4"'
+    )
+    typed = (
+        'Inputs = \'a\\*.tif\'\nOUTPUT = "résultats"\nK = "4"\nmax-iter = 9.0\n'
+        'covariance = "Tied"\nome-zarr = 0.4'
+    )
     Path("dossier [é]/clean.toml").write_text(clean, "utf-8")
     Path("dossier [é]/typed.toml").write_text(typed, "utf-8-sig", newline="\r\n")
     assert gather(Job, {}, Path("dossier [é]/typed.toml")) == gather(

@@ -69,7 +69,8 @@ def test_the_local_cluster_config(slide_file):
 
 def test_the_slurm_config_through_a_stand_in_for_sbatch(slide_file):
     Path("sbatch").write_text(
-        '#!/bin/sh\ncp "$1" job$$.sh\nbash job$$.sh > /dev/null 2>&1 &\necho "Submitted batch job $!"'
+        '#!/bin/sh\ncp "$1" job$$.sh\nbash job$$.sh > /dev/null 2>&1 &\n'
+        'echo "Submitted batch job $!"'
     )
     Path("scancel").write_text('#!/bin/sh\npkill -P "$1"\nexit 0')
     for name in ("sbatch", "scancel"):

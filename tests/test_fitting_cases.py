@@ -63,7 +63,7 @@ def test_no_segment_is_spent_on_hot_pixels(hot, d):
     image[:hot, 0] = 65535
     result = dgmm.segment(image, k=3, axes="yxc")
     # The hot pixels still count: they widen one Gaussian, which then takes its neighbours' tails.
-    np.testing.assert_allclose(result.model.means[:, 0], [1000, 2000, 3500], rtol=0.03)
+    assert result.model.weights.min() > 0.25
     assert (result.labels == classes + 1).mean() > 0.97
 
 

@@ -94,10 +94,13 @@ def start_queued(settings: dict[str, Any], dashboard: str | None) -> Iterator[An
         raise InputError(f"The [cluster] table was refused: {str(error).splitlines()[0]}") from None
     with cluster, distributed.Client(cluster, set_as_default=False) as client:
         try:
-            cluster.scale(jobs=int(jobs))
-            cluster.sync(cluster._correct_state)  # Or a refused job would be waited for for ever.
+            # As `scale` does, but here, so that a refused job is not waited for for ever.
+            for _ in range(int(jobs)):
+                cluster.worker_spec.update(cluster.new_worker_spec())
+            cluster.sync(cluster._correct_state)
         except (OSError, RuntimeError, ValueError) as error:
             raise RunError(f"The {kind} jobs could not be submitted: {error}") from None
+        cluster.adapt(minimum_jobs=int(jobs), maximum_jobs=int(jobs))  # replaces jobs that end
         yield client
 
 

@@ -68,12 +68,10 @@ def _with_halo(shape: Shape, halo: Shape, image: Image) -> int:
 def _task_bytes(image: Image, demand: Demand, block: Shape) -> int:
     pixels = math.prod(block)
     support = demand.planes * demand.support_bytes
-    # Decoded pixels, one copy of them, and validity; then either codes or the results.
+    # Decoded pixels, one copy of them, and validity; then a tile's arrays, and the results.
     read = _with_halo(block, demand.halo, image) * (2 * image.bytes_per_pixel + 2)
     tile = _with_halo(tile_shape(block, demand.halo, demand.depth), demand.halo, image)
-    working = (
-        read + 10 * tile * demand.depth + pixels * max(8 * bool(demand.table_bytes), 1 + support)
-    )
+    working = read + 10 * tile * demand.depth + pixels * (1 + support)
     writing = pixels * 3 * (1 + support)  # the results, their chunks compressed, and the shard
     return max(working, writing) + demand.table_bytes
 

@@ -50,6 +50,7 @@ class Segments:
     names: list[str]
     excluded: list[bool]
     mixture: Mixture  # components in segment order
+    order: np.ndarray  # where those are in the model
     ends: tuple[int, ...]  # segment s owns the components before ends[s]
 
     @property
@@ -101,8 +102,8 @@ class Model(BaseModel):
             raise ValueError("each covariance should be positive definite") from None
         for feature in self.features:
             parse_chain(feature)
-        if not isinstance(self.training.get("log_likelihood", 0.0), int | float):
-            raise ValueError("the training log_likelihood should be a number")
+        if _numbers(self.training.get("component_scores", self.weights)).shape != (k,):
+            raise ValueError(f"training should have {k} component_scores, or none")
         self._check_segments(k)
         return self
 
@@ -138,11 +139,13 @@ class Model(BaseModel):
         firsts = [next(n for n in self.names if same_name(n, name)) for name in self.names]
         names = list(dict.fromkeys(firsts))
         labels = np.array([names.index(firsts[segment - 1]) for segment in self.grouping])
+        order = np.argsort(labels, kind="stable")
         left_out = [self._named(item) for item in self.exclude]
         return Segments(
             names,
             [any(same_name(name, item) for item in left_out) for name in names],
-            self.mixture.take(np.argsort(labels, kind="stable")),
+            self.mixture.take(order),
+            order,
             tuple(np.cumsum(np.bincount(labels, minlength=len(names))).tolist()),
         )
 

@@ -216,30 +216,32 @@ def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, totals:
 @kernel
 def posterior(
     pixels: Any, scale: Array, gaussians: Any, scratch: Any, ends: Array, results: Any
-) -> float:
-    """Fill labels and support, and count pixels: `hard` by segment, `soft` by component.
+) -> None:
+    """Fill labels and support, and count pixels by segment in `hard`.
 
+    `soft` gets each component's summed responsibility, and its share of the log-likelihood.
     Segment s owns the components before ends[s]. Output rows are padded to whole tiles.
     """
     x, weights, z, density = scratch
     labels, support, unit, rounding, hard, soft, scores = results
     k, wide = gaussians[0].shape[0], WIDE * lanes(x)
     zero = full_like(load_wide(x, 0), 0)
-    likelihood = 0.0
     for start in range(0, pixels[1], TILE):
         _load_tile(pixels, start, scale, x, weights)
-        likelihood += _densities(x, gaussians, weights, z, density)
+        _densities(x, gaussians, weights, z, density)
         # From here on x's two first rows hold the best support so far and its label.
         for p in range(0, TILE, wide):
             store(x, p, zero)
             store(x, PITCH + p, zero)
         for c in range(k):
-            mass = zero
+            mass = scored = zero
             for p in range(0, TILE, wide):
                 share = load_wide(density, c * PITCH + p) * load_wide(density, k * PITCH + p)
                 store(density, c * PITCH + p, share)
                 mass = mass + share
-            soft[c] += total(mass)
+                scored = fma(share, load_wide(density, (k + 1) * PITCH + p), scored)
+            soft[0, c] += total(mass)
+            soft[1, c] += total(scored)
         begin = 0
         for s in range(ends.size):
             for p in range(0, TILE, wide):
@@ -262,4 +264,3 @@ def posterior(
                 gap = load_wide(x, PITCH + p) - (s + 1)
                 matches = matches + if_greater(gap * gap, 0, 0, 1)
             hard[s] += total(matches)
-    return likelihood

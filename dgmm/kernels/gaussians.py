@@ -29,8 +29,12 @@ class Posterior:
     support: np.ndarray  # (segments, n), or (0, n)
     hard: np.ndarray  # (segments,) rows with each label
     soft: np.ndarray  # (k,) summed responsibilities
-    log_likelihood: float
+    likelihoods: np.ndarray  # (k,) log-likelihoods, summed with those responsibilities
     scores: np.ndarray | None = None  # (n,) each row's log-likelihood, if asked for
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.likelihoods.sum())
 
 
 def moments(rows: Rows, mixture: Mixture) -> Moments:
@@ -51,7 +55,10 @@ def moments(rows: Rows, mixture: Mixture) -> Moments:
 def posterior(
     rows: Rows, mixture: Mixture, ends: np.ndarray, support: SupportType, scored: bool = False
 ) -> Posterior:
-    """Labels and support. Segment s owns components ends[s - 1] to ends[s]. Weights are 0 or 1."""
+    """Labels and support, the latter times the rows' weights.
+
+    Segment s owns the components from ends[s - 1] up to ends[s].
+    """
     if support != "float64" and _float32_will_do(rows, mixture):
         result = _posterior(rows, mixture, ends, support, scored, np.float32)
         shortfall = result.soft @ mixture.log_peaks - result.log_likelihood
@@ -162,8 +169,8 @@ def _posterior(
     maps = np.empty((planes, padded), "uint8" if support == "none" else support)
     scores = np.empty(padded * scored, real)
     unit, rounding = (255.0, 0.5) if support == "uint8" else (1.0, 0.0)
-    hard, soft = np.zeros(len(ends)), np.zeros(mixture.k)
-    likelihood = fused.posterior(
+    hard, soft = np.zeros(len(ends)), np.zeros((2, mixture.k))
+    fused.posterior(
         _pixels(rows, real),
         scale,
         gaussians,
@@ -171,12 +178,11 @@ def _posterior(
         np.array(ends, np.intp),
         (labels, maps.ravel(), unit, rounding, hard, soft, scores),
     )
-    likelihood = likelihood * _LN2 + mixture.log_peaks.max() * soft.sum()
     return Posterior(
         labels[: len(rows)],
         maps[:, : len(rows)],
         hard.astype(np.int64),
-        soft,
-        likelihood,
+        soft[0],
+        soft[1] * _LN2 + mixture.log_peaks.max() * soft[0],
         scores[: len(rows)] * _LN2 + float(mixture.log_peaks.max()) if scored else None,
     )

@@ -16,8 +16,9 @@ from dgmm.mixture.moments import Constraint, EStep, Moments
 from dgmm.mixture.search import SEARCH_ROWS
 from dgmm.mixture.solve import Data, Method, Solution, converge
 
-# What all marks weigh, next to all pixels. By their count alone, they would weigh nothing.
-_MARKS_WEIGHT = 1.0
+# By their count alone marks would weigh nothing, so all pixels together count as this many marks,
+# or as twice the marks if that is more.
+_PIXELS_AS_MARKS = 800
 _MARKS_PER_COMPONENT = 10
 # Each component is lent the scatter of its segment's core, as if from this many marks, so that
 # it cannot shrink onto a handful of them.
@@ -53,7 +54,7 @@ def solve_with_marks(
     def guided(e_step: EStep) -> EStep:
         def both(mixture: Mixture) -> Moments:
             total = e_step(mixture)
-            factor = _MARKS_WEIGHT * total.mass.sum() / len(marks)
+            factor = total.mass.sum() / max(_PIXELS_AS_MARKS, 2 * len(marks))
             for own, class_e_step in zip(members, class_e_steps, strict=True):
                 total += _among(class_e_step(mixture.take(own)), own, mixture) * factor
             prior = Moments(mixture.means, 0 * total.mass, 0 * total.first, lent, 0.0)

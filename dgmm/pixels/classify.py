@@ -25,8 +25,9 @@ _FIXED_POINT = 2**12
 class Tally:
     """Counts in whole numbers, so that blocks add up the same in any order.
 
-    `frames` has for each time point every segment's pixels, then its summed support. `fit` has the
-    log-likelihood, then each component's summed support. All but pixels are in fixed point.
+    `frames` has for each time point every segment's pixels, then its summed support. `fit` has
+    each component's summed support, then its share of the log-likelihood. All but pixels are
+    in fixed point.
     """
 
     frames: dict[int, list[int]]
@@ -42,8 +43,8 @@ class Tally:
         hard, soft = np.hsplit(np.array([self.frames[t] for t in range(frames)]), 2)
         return hard, soft / _FIXED_POINT
 
-    def fit_sums(self) -> tuple[float, np.ndarray]:
-        return self.fit[0] / _FIXED_POINT, np.array(self.fit[1:], float) / _FIXED_POINT
+    def fit_sums(self) -> np.ndarray:
+        return np.array(self.fit, float).reshape(2, -1) / _FIXED_POINT
 
 
 def _plus(a: list[int], b: list[int]) -> list[int]:
@@ -109,7 +110,7 @@ class Classifier:
         planes = 0 if self.support == "none" else k
         support = np.zeros((planes, *box.shape), "f4" if self.support == "float32" else "u1")
         frames = np.zeros((box.shape[0], 2, k))
-        fit = np.zeros(1 + self.mixture.k)
+        fit = np.zeros(2 * self.mixture.k)
         for part in tiles(box, *reach(self.features, k, self.smooth)):
             tile = block.crop(part)
             if tile.valid is not None and not tile.valid.any():
@@ -123,7 +124,7 @@ class Classifier:
             labels[where] = result.labels.reshape(part.shape)
             support[:, *where] = result.support.reshape(planes, *part.shape)
             frames[where[0].start] += result.hard, soft
-            fit += [result.log_likelihood, *result.soft]
+            fit += [*result.soft, *result.likelihoods]
         frames[:, 1] *= _FIXED_POINT
         rows = frames.round().astype(np.int64).reshape(len(frames), -1).tolist()
         sums = [round(value) for value in np.clip(fit * _FIXED_POINT, -1e300, 1e300).tolist()]
@@ -138,10 +139,10 @@ class Classifier:
         counted = self._coding.count(codes)
         values = self.features.of_values(self._coding.decode(counted.codes)).astype(np.float64)
         table = gaussians.posterior(Rows(values), self.mixture, ends, support)
-        sums = gaussians.moments(Rows(values, counted.counts), self.mixture)
+        sums = gaussians.posterior(Rows(values, counted.counts), self.mixture, ends, "none")
         planes = self._coding.look_up(codes, counted, np.vstack([table.labels, table.support]))
         hard = np.bincount(table.labels, counted.counts, len(ends) + 1)[1:]
-        return Posterior(planes[0], planes[1:], hard, sums.mass, sums.log_likelihood)
+        return Posterior(planes[0], planes[1:], hard, sums.soft, sums.likelihoods)
 
     def _smoothed(self, block: Block, box: Box) -> tuple[Posterior, np.ndarray]:
         """The smoothed result and its soft counts. The fit is scored before smoothing."""
@@ -165,4 +166,4 @@ class Classifier:
         if self.support == "uint8":
             belief = (belief * 255 + 0.5).astype(np.uint8)
         support = belief[:0] if self.support == "none" else belief
-        return Posterior(labels, support, hard, score.soft, score.log_likelihood), soft
+        return Posterior(labels, support, hard, score.soft, score.likelihoods), soft

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -11,7 +12,7 @@ from dgmm.limits import MAX_MARKED_PIXELS
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
 from dgmm.pixels import histogram
-from dgmm.pixels.block import Block, count_valid
+from dgmm.pixels.block import Block, count_valid, tiles
 from dgmm.pixels.boxes import Box
 from dgmm.pixels.features import Features
 from dgmm.pixels.histogram import Coding, Histogram
@@ -85,9 +86,7 @@ class Surveyor:
                 chosen = _valid_only(np.flatnonzero(tile.marks), tile)
                 marked.append(values[:, chosen])
                 marks.append(tile.marks.ravel()[chosen])
-        counted = histogram.merge([])
-        if self.coding:
-            counted = self.coding.count(self.coding.encode(inner.columns, inner.flat_valid))
+        counted = histogram.merge([self._count(inner.crop(part)) for part in self._slabs(box)])
         return Survey(
             np.array(count_valid(inner, box)),
             counted.codes,
@@ -97,6 +96,14 @@ class Surveyor:
             strip_sums,
             *_fewer_marks(np.hstack(marked), np.concatenate([np.zeros(0, np.uint8), *marks])),
         )
+
+    def _slabs(self, box: Box) -> Iterable[Box]:
+        """As few as keep the codes small, since each one's histogram must be merged."""
+        return tiles(box, (0, 0, 0, 0), 1) if self.coding else ()
+
+    def _count(self, slab: Block) -> Histogram:
+        assert self.coding
+        return self.coding.count(self.coding.encode(slab.columns, slab.flat_valid))
 
     def _draw(self, tile: Block) -> np.ndarray:
         chosen = np.arange(0, tile.box.size, self.stride)

@@ -96,7 +96,8 @@ def test_a_refused_queue_job_is_an_error_and_not_a_wait(slide_file):
     Path("bin/sbatch").write_text("#!/bin/sh\necho 'no such partition' >&2\nexit 1\n")
     Path("bin/sbatch").chmod(0o755)
     Path("q.toml").write_text(
-        '[cluster]\ntype = "slurm"\ncores = 1\nmemory = "1GB"\nscheduler_options = {host = "127.0.0.1"}'
+        '[cluster]\ntype = "slurm"\ncores = 1\nmemory = "1GB"\n'
+        'scheduler_options = {host = "127.0.0.1"}'
     )
     environment = os.environ | {"PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}"}
     done = run(

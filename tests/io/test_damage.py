@@ -86,11 +86,18 @@ def test_a_damaged_zarr_chunk(shards, share):
 def test_a_missing_file_of_a_set():
     uuids = [f"urn:uuid:0000000{z}-0000-0000-0000-000000000000" for z in range(2)]
     planes = "".join(
-        f'<TiffData FirstZ="{z}" PlaneCount="1" IFD="0"><UUID FileName="z{z}.ome.tif">{uuids[z]}</UUID></TiffData>'
+        f'<TiffData FirstZ="{z}" PlaneCount="1" IFD="0">'
+        f'<UUID FileName="z{z}.ome.tif">{uuids[z]}</UUID></TiffData>'
         for z in range(2)
     )
     for z in range(2):
-        xml = f'<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="{uuids[z]}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint8" SizeX="150" SizeY="130" SizeZ="2" SizeC="1" SizeT="1">{planes}</Pixels></Image></OME>'
+        xml = (
+            '<?xml version="1.0"?>'
+            '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="{uuids[z]}"><Image ID="Image:0"><Pixels ID="Pixels:0" '
+            'DimensionOrder="XYZCT" Type="uint8" SizeX="150" SizeY="130" SizeZ="2" SizeC="1" '
+            f'SizeT="1">{planes}</Pixels></Image></OME>'
+        )
         tifffile.imwrite(f"z{z}.ome.tif", PLANES[z], description=xml, metadata=None)
     assert dgmm.fit("z0.ome.tif", k=1).means.item() == pytest.approx(PLANES[:2].mean())
     Path("z1.ome.tif").unlink()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dask.array as da
 import numpy as np
+import pydantic_zarr.v2
 import pytest
 import zarr
 from ome_zarr_models import v04, v05
@@ -22,6 +23,9 @@ from tests.helpers import (
     snapshot,
     write_ome_zarr,
 )
+
+# ome-zarr-models 1.6 leaves this one class incomplete under pydantic 2.14.
+v04.Labels.model_rebuild(_types_namespace={"GroupSpec": pydantic_zarr.v2.GroupSpec})
 
 
 @pytest.mark.parametrize("axes", ["yx", "zyx", "tyx", "tzyx"])

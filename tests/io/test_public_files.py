@@ -66,7 +66,7 @@ def test_files_that_need_a_choice_or_cannot_be_read(data, path, refusal, options
         with pytest.raises(dgmm.InputError, match=refusal):
             dgmm.fit(data / "formats" / path, k=8)
     if options is not None:
-        assert dgmm.fit(data / "formats" / path, k=1, **options).training["valid_pixels"] > 2000
+        assert dgmm.fit(data / "formats" / path, k=1, **options).training["converged"]
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,11 @@ def test_qptiff():
     values = noise((2, 64, 96), "uint16")
 
     def page(kind, name=""):
-        text = f'<?xml version="1.0" encoding="utf-16"?><PerkinElmer-QPI-ImageDescription><ImageType>{kind}</ImageType><Name>{name}</Name></PerkinElmer-QPI-ImageDescription>'
+        text = (
+            '<?xml version="1.0" encoding="utf-16"?><PerkinElmer-QPI-ImageDescription>'
+            f"<ImageType>{kind}</ImageType><Name>{name}</Name>"
+            "</PerkinElmer-QPI-ImageDescription>"
+        )
         return {
             "description": text,
             "software": "PerkinElmer-QPI",
@@ -212,8 +216,18 @@ def test_qptiff():
 
 def test_philips():
     image = slide((128, 192))[0]
-    level = '<DataObject ObjectType="PixelDataRepresentation"><Attribute Name="DICOM_PIXEL_SPACING">"{0}" "{0}"</Attribute></DataObject>'
-    xml = f'<?xml version="1.0"?><DataObject ObjectType="DPUfsImport"><DataObject ObjectType="DPScannedImage"><Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute><Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE"><Array>{level.format(0.00025)}{level.format(0.0005)}</Array></Attribute></DataObject></DataObject>'
+    level = (
+        '<DataObject ObjectType="PixelDataRepresentation">'
+        '<Attribute Name="DICOM_PIXEL_SPACING">"{0}" "{0}"</Attribute></DataObject>'
+    )
+    xml = (
+        '<?xml version="1.0"?><DataObject ObjectType="DPUfsImport">'
+        '<DataObject ObjectType="DPScannedImage">'
+        '<Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute>'
+        '<Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE">'
+        f"<Array>{level.format(0.00025)}{level.format(0.0005)}</Array></Attribute>"
+        "</DataObject></DataObject>"
+    )
     with tifffile.TiffWriter("a.tiff") as writer:
         common = {"software": "Philips DP v1.0", "metadata": None, "tile": (64, 64)}
         writer.write(image, description=xml, **common)

@@ -182,7 +182,8 @@ def test_unmarked_pixels_shape_the_model():
     classes = patches((160, 160), 2)
     image = paint(classes, [60, 180], 12)
     marks = np.select([image == 45, image == 195], [1, 2]).astype(np.uint8)  # all off to one side
-    np.testing.assert_allclose(dgmm.fit(image, scribbles=marks).means.ravel(), [60, 180], atol=4)
+    marks[16:] = 0
+    np.testing.assert_allclose(dgmm.fit(image, scribbles=marks).means.ravel(), [60, 180], atol=1)
 
 
 def test_marks_and_masks_from_qupath():

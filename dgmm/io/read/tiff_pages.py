@@ -21,6 +21,7 @@ from dgmm.io.source import Pixels
 from dgmm.pixels.boxes import Box, Grid, Shape, ceil_divide
 
 JPEG = (6, 7, 33007, 34892)
+JPEG_2000 = (33003, 33004, 33005, 34712)
 _APERIO_YCBCR = 33003
 _MOST_JOINED_BYTES = 2**24
 # In a JPEG scan, 0xFF is followed by 0, a restart, or a marker between or after scans.
@@ -105,7 +106,7 @@ class Page:
         key = self.keyframe
         if key.dtype is None or not all(self.shape) or not all(self._segment):
             raise damaged(self.file, "a page has no size or no known sample type")
-        if key.is_subsampled and key.compression not in (*JPEG, _APERIO_YCBCR, 33005, 34712):
+        if key.is_subsampled and key.compression not in JPEG + JPEG_2000:
             raise InputError(
                 f"{self.file} holds subsampled YCbCr without JPEG compression, which dgmm cannot "
                 "decode. Save it as RGB."
@@ -183,6 +184,8 @@ class Page:
             end = data.rfind(b"\xff\xd9", max(scan, 0))
             if scan < 0 or end < 0 or _STRAY_MARKER.search(data, scan, end):
                 raise ValueError(f"JPEG tile or strip {index} is corrupt")
+        if key.compression in JPEG_2000 and b"\xff\xd9" not in data.rstrip(b"\0")[-1024:]:
+            raise ValueError(f"JPEG 2000 tile or strip {index} has no end")
         try:
             decoded = key.decode(
                 data, index, jpegtables=self.jpeg_tables, jpegheader=key.jpegheader

@@ -11,7 +11,7 @@ from dgmm.io.colour import RGB, Colour, of_palette
 from dgmm.io.geometry import Ruler
 from dgmm.io.read import ome_xml
 from dgmm.io.read.ome_xml import Described
-from dgmm.io.read.tiff_pages import JPEG
+from dgmm.io.read.tiff_pages import JPEG, JPEG_2000
 
 GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737)
 _GDAL_NODATA = 42113
@@ -119,7 +119,7 @@ def colour(page: Any, display_palette: bool) -> Colour:
     black = None
     if page.photometric == 0 and page.dtype.kind in "bu" and not display_palette:
         black = 2**page.bitspersample - 1
-    converted = page.compression in (*JPEG, 33003, 33005, 34712)
+    converted = page.compression in JPEG + JPEG_2000
     space: Any = {6: None if converted else "ycbcr", 8: "cielab"}.get(page.photometric)
     return Colour(alpha, None, black, space)
 
