@@ -196,7 +196,9 @@ def _component_scores(rows: Rows, mixture: Mixture) -> list[float]:
     """The mean log-likelihood of each component's pixels, for later images to be held against."""
     found = posterior(rows, mixture, np.array([mixture.k]), "none")
     overall = found.log_likelihood / found.soft.sum()  # stands in for an empty component's
-    return np.divide(found.likelihoods, found.soft, out=np.full(mixture.k, overall), where=found.soft > 0).tolist()
+    return np.divide(
+        found.likelihoods, found.soft, out=np.full(mixture.k, overall), where=found.soft > 0
+    ).tolist()
 
 
 def _histograms(rows: Rows) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,26 +22,28 @@ def e_step_over(
 ) -> EStep:
     """The shares follow the data and not the threads, so the bits of the sum do too."""
 
-    def e_step(mixture: Mixture) -> Moments:
-        check()
-        work = len(rows) * mixture.k * (mixture.d**2 + 4 * mixture.d + 16)
-        if work < 2 * _SMALLEST_SHARE:
-            return gaussians.moments(rows, mixture)
-        shares = min(2 ** int(np.log2(work / _SMALLEST_SHARE) / 2 + 1), _MOST_SHARES)
-        size = -(-len(rows) // shares)
-        parts = [rows.take(slice(start, start + size)) for start in range(0, len(rows), size)]
-        results: list[Any] = [None] * len(parts)
-        turns = iter(range(len(parts)))
+    def in_shares(count: int, work: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+        size = -(-len(rows) // count)
+        results: list[Any] = [0] * count
+        turns = iter(range(count))
 
         def take_turns() -> None:
             for turn in turns:
-                results[turn] = gaussians.moments(parts[turn], mixture)
+                results[turn] = work(rows.take(slice(turn * size, (turn + 1) * size)))
 
-        helpers = [pool.submit(take_turns) for _ in range(min(threads, len(parts)) - 1)]
+        helpers = [pool.submit(take_turns) for _ in range(min(threads, count) - 1)]
         take_turns()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
         return add_up(results)
+
+    def e_step(mixture: Mixture) -> Moments:
+        check()
+        work = len(rows) * mixture.k * (mixture.d**2 + 4 * mixture.d + 16) / _SMALLEST_SHARE
+        if work < 2:
+            return gaussians.moments(rows, mixture)
+        count = min(2 ** int(np.log2(work) / 2 + 1), _MOST_SHARES)
+        return gaussians.moments(rows, mixture, partial(in_shares, count))
 
     return e_step

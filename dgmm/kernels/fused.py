@@ -18,9 +18,12 @@ from dgmm.kernels.simd import (
     if_greater,
     lanes,
     load,
+    load_four_channels,
     load_wide,
     log2,
+    prefetch,
     repeat,
+    split,
     store,
     strided_loader,
     total,
@@ -36,9 +39,6 @@ Array = np.ndarray
 _load_plane = strided_loader(1, 0)
 _load_1_of_2, _load_2_of_2 = (strided_loader(2, offset) for offset in range(2))
 _load_1_of_3, _load_2_of_3, _load_3_of_3 = (strided_loader(3, offset) for offset in range(3))
-_load_1_of_4, _load_2_of_4, _load_3_of_4, _load_4_of_4 = (
-    strided_loader(4, offset) for offset in range(4)
-)
 
 
 @subroutine
@@ -64,12 +64,17 @@ def _load_tile(pixels: Any, start: int, scale: Array, x: Array, tile_weights: Ar
             store(x, p, _load_1_of_3(values, first + 3 * p, x) * scale[0])
             store(x, PITCH + p, _load_2_of_3(values, first + 3 * p, x) * scale[1])
             store(x, 2 * PITCH + p, _load_3_of_3(values, first + 3 * p, x) * scale[2])
-    elif here == TILE and pixel_step == 4:
+    elif here == TILE:
         for p in range(0, TILE, step):
-            store(x, p, _load_1_of_4(values, first + 4 * p, x) * scale[0])
-            store(x, PITCH + p, _load_2_of_4(values, first + 4 * p, x) * scale[1])
-            store(x, 2 * PITCH + p, _load_3_of_4(values, first + 4 * p, x) * scale[2])
-            store(x, 3 * PITCH + p, _load_4_of_4(values, first + 4 * p, x) * scale[3])
+            for four in range(0, d, 4):
+                j = np.uintp(min(four, d - 4))  # The last four overlap the ones before.
+                at = first + p * pixel_step + np.intp(j)
+                a, b, c, e = split(load_four_channels(values, at, pixel_step, x))
+                at = np.intp(j) * PITCH + p
+                store(x, at, a * scale[j])
+                store(x, at + PITCH, b * scale[j + np.uintp(1)])
+                store(x, at + 2 * PITCH, c * scale[j + np.uintp(2)])
+                store(x, at + 3 * PITCH, e * scale[j + np.uintp(3)])
     else:
         for j in range(d):
             source, factor = first + j * channel_step, scale[j]
@@ -145,13 +150,29 @@ def _densities(x: Array, gaussians: Any, weights: Array, z: Array, density: Arra
 
 
 @subroutine
-def _add(sums: Array, index: int, value: Any) -> None:
-    store(sums, index, load(sums, index) + value)
+def _add(sums: Array, index: int, wide: Any) -> None:
+    a, b, c, d = split(wide)
+    store(sums, index, load(sums, index) + ((a + b) + (c + d)))
+
+
+@subroutine
+def _scatter(array: Array, index: int, step: int, wide: Any) -> None:
+    a, b, c, d = split(wide)
+    store(array, index, a)
+    store(array, index + step, b)
+    store(array, index + 2 * step, c)
+    store(array, index + 3 * step, d)
 
 
 @subroutine
 def _accumulate(
-    x: Array, centres: Array, density: Array, plain: Array, weighted: Array, sums: Array
+    upcoming: Any,
+    x: Array,
+    centres: Array,
+    density: Array,
+    plain: Array,
+    weighted: Array,
+    sums: Array,
 ) -> None:
     """Add the tile to `sums`, a register for each of (k, rows, columns) partial sums.
 
@@ -159,32 +180,41 @@ def _accumulate(
     first moments and the mass.
     """
     k, d = centres.shape
+    values, next_start, next_step = upcoming
     rows, columns = sums.shape[1], sums.shape[2]
     step = lanes(x)
     group = (columns + 1) * step  # all channels of one register of pixels lie together
-    zero = full_like(load(x, 0), 0)
+    zero = full_like(load_wide(x, 0), 0)
     for c in range(k):
         mass = zero
-        for p in range(0, TILE, step):
-            share = load(density, c * PITCH + p) * load(density, k * PITCH + p)
+        for p in range(0, TILE, WIDE * step):
+            share = load_wide(density, c * PITCH + p) * load_wide(density, k * PITCH + p)
             store(density, c * PITCH + p, share)
             mass = mass + share
         base = c * rows * columns * step
         _add(sums, base + (rows - 1) * columns * step, mass)
         for j in range(d):
             first, square, centre = zero, zero, centres[c, j]
-            for g in range(TILE // step):
-                z = load(x, j * PITCH + g * step) - centre
-                shared = z * load(density, c * PITCH + g * step)
-                store(plain, g * group + j * step, z)
-                store(weighted, g * group + j * step, shared)
+            ahead = next_start + j * next_step
+            for g in range(0, TILE // step, WIDE):
+                z = load_wide(x, j * PITCH + g * step) - centre
+                shared = z * load_wide(density, c * PITCH + g * step)
+                if j < d - 1:
+                    _scatter(plain, g * group + j * step, group, z)
+                if j:
+                    _scatter(weighted, g * group + j * step, group, shared)
+                # Memory is slow, so the next tile sets out while this one is summed. Narrow
+                # tiles come in time without help.
+                if c == 0 and d > 4:
+                    for line in range(0, WIDE * step, 64 // values.itemsize):
+                        prefetch(values, ahead + g * step + line)
                 first = first + shared
                 square = fma(shared, z, square)
             _add(sums, base + ((rows - 2) * columns + j) * step, first)
             _add(sums, base + ((rows - 3) * columns + j) * step, square)
         for i in range(1, d, 2):
             for j in range(0, min(i + 1, d - 1), WIDE):
-                upper = lower = repeat(zero)
+                upper = lower = zero
                 for g in range(TILE // step):
                     four = load_wide(plain, g * group + j * step)
                     upper = fma(repeat(load(weighted, g * group + i * step)), four, upper)
@@ -199,12 +229,14 @@ def _accumulate(
 def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, totals: Array) -> float:
     """Add the pixels' moments to float64 `totals`, and return their log-likelihood."""
     x, weights, z, density, plain, weighted, sums = scratch
-    count, step = pixels[1], lanes(x)
+    values, count, pixel_step, channel_step, _ = pixels
+    step = lanes(x)
     likelihood = 0.0
     for tile in range((count + TILE - 1) // TILE):
         _load_tile(pixels, tile * TILE, scale, x, weights)
         likelihood += _densities(x, gaussians, weights, z, density)
-        _accumulate(x, gaussians[0], density, plain, weighted, sums)
+        upcoming = values, (tile + 1) * TILE * pixel_step, channel_step if pixel_step == 1 else TILE
+        _accumulate(upcoming, x, gaussians[0], density, plain, weighted, sums)
         if (tile + 1) % TILES_PER_FLUSH == 0 or (tile + 1) * TILE >= count:
             for index in range(totals.size):
                 partial = load(sums, index * step)

@@ -1,11 +1,13 @@
 """Moments and posteriors of rows, by the fused kernel, in float32 where that is exact enough."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from dgmm.errors import InputError
 from dgmm.kernels import fused
@@ -15,7 +17,9 @@ from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
 
 SupportType = Literal["uint8", "float32", "float64", "none"]
+Summing = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
 
+_COMPILED_TYPES = frozenset(map(np.dtype, ["u1", "u2", "i2", "f4"]))  # others are converted first
 _LN2 = float(np.log(2))
 # Data this far from its model, in squared standard deviations, cancels float32's digits away.
 _FAR = 100.0
@@ -37,14 +41,18 @@ class Posterior:
         return float(self.likelihoods.sum())
 
 
-def moments(rows: Rows, mixture: Mixture) -> Moments:
-    """One E-step's partial sums, about the mixture's means."""
+def in_one_piece(work: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
+    return work(rows)
+
+
+def moments(rows: Rows, mixture: Mixture, add_up: Summing = in_one_piece) -> Moments:
+    """One E-step's partial sums, about the mixture's means. `add_up` may share out the rows."""
     if _float32_will_do(rows, mixture):
-        result = _moments(rows, mixture, np.float32)
+        result = _moments(rows, mixture, np.float32, add_up)
         squares = np.diagonal(result.second, axis1=1, axis2=2) / mixture.variances
         if squares.sum() <= _FAR * mixture.d * result.mass.sum():
             return result
-    result = _moments(rows, mixture, np.float64)
+    result = _moments(rows, mixture, np.float64, add_up)
     if not np.isfinite(result.second).all():
         raise InputError(
             "Some values are too large to square. If they stand for missing data, give --nodata."
@@ -80,10 +88,7 @@ def _pixels(rows: Rows, real: Any) -> tuple[np.ndarray, int, int, int, np.ndarra
     """The kernel's view of rows: flat values, count, steps between pixels and channels, weights."""
     values = rows.values
     d, count = values.shape
-    if (
-        values.dtype.name not in ("uint8", "uint16", "int16", "float32")
-        or not values.dtype.isnative
-    ):
+    if values.dtype not in _COMPILED_TYPES:
         values = values.astype(real, copy=False)
     size = values.itemsize
     if values.T.flags.c_contiguous:
@@ -94,9 +99,10 @@ def _pixels(rows: Rows, real: Any) -> tuple[np.ndarray, int, int, int, np.ndarra
         values, steps = np.ascontiguousarray(values), (1, count)
     span = (count - 1) * steps[0] + (d - 1) * steps[1] + 1 if count else 0
     # Read-only, always: numba would otherwise compile once for each kind of array.
-    flat = np.lib.stride_tricks.as_strided(values, (span,), (size,), writeable=False)
-    weights = np.zeros(0, real) if rows.weights is None else rows.weights
-    return flat, count, *steps, np.require(weights, real, ["C", "W"])
+    flat = values.ravel("K") if span == values.size else as_strided(values, (span,), (size,))
+    flat.flags.writeable = False
+    weights = np.empty(0, real) if rows.weights is None else np.require(rows.weights, real, "CW")
+    return flat, count, *steps, weights
 
 
 @lru_cache(maxsize=4)
@@ -139,12 +145,19 @@ def _below_diagonal(d: int) -> np.ndarray:
     return np.tri(d, k=-1, dtype=bool)
 
 
-def _moments(rows: Rows, mixture: Mixture, real: Any) -> Moments:
+def _moments(rows: Rows, mixture: Mixture, real: Any, add_up: Summing) -> Moments:
     k, d = mixture.k, mixture.d
     scale, gaussians = _gaussians(mixture, real)
-    scratch = _scratch.get(k, d, real)
-    totals = np.zeros(scratch[-1].shape[:3])
-    likelihood = fused.sum_moments(_pixels(rows, real), scale, gaussians, scratch, totals.ravel())
+
+    def sums(part: Rows) -> np.ndarray:
+        """The kernel's totals, then the log-likelihood."""
+        scratch = _scratch.get(k, d, real)
+        flat = np.zeros(scratch[-1].size // scratch[-1].shape[-1] + 1)
+        flat[-1] = fused.sum_moments(_pixels(part, real), scale, gaussians, scratch, flat[:-1])
+        return flat
+
+    summed = add_up(sums, rows)
+    totals, likelihood = summed[:-1].reshape(k, d + 4, -1), summed[-1]
     mass, unit = totals[:, -1, 0], 1 / scale.astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         second = np.where(_below_diagonal(d), totals[:, :d, :d], 0)

@@ -97,6 +97,20 @@ load = _loader(1)
 load_wide = _loader(WIDE)
 
 
+def _as_floats(context: Any, builder: Any, value: Any, stored: Any, vector: Vector) -> Any:
+    target = context.get_value_type(vector)
+    if isinstance(stored, types.Integer):
+        return (builder.sitofp if stored.signed else builder.uitofp)(value, target)
+    return value if stored == vector.dtype else builder.fpext(value, target)
+
+
+def _join(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        order = ir.VectorType(_INT32, 2 * parts[0].type.count)(list(range(2 * parts[0].type.count)))
+        parts = [builder.shuffle_vector(*parts[i : i + 2], order) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
 def strided_loader(stride: int, offset: int) -> Any:
     """`load(array, index, like)`: one channel of interleaved pixels, as floats like `like`."""
 
@@ -108,14 +122,60 @@ def strided_loader(stride: int, offset: int) -> Any:
             span = vector.lanes * stride
             stored = builder.load(_pointer(context, builder, signature, arguments, span), align=1)
             picked = _shuffle(builder, stored, range(offset, span, stride))
-            target = context.get_value_type(vector)
-            if isinstance(array.dtype, types.Integer):
-                return (builder.sitofp if array.dtype.signed else builder.uitofp)(picked, target)
-            return picked if array.dtype == like.dtype else builder.fpext(picked, target)
+            return _as_floats(context, builder, picked, array.dtype, vector)
 
         return vector(array, types.intp, like), generate
 
     return load
+
+
+@intrinsic
+def load_four_channels(_: Any, array: Any, index: Any, stride: Any, like: Any) -> Any:
+    """A register for each of four neighbouring channels, of pixels that lie `stride` apart."""
+    wide = Vector(like.dtype, WIDE)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, first, step, _ = arguments
+        count = wide.lanes // WIDE
+        places = [builder.add(first, builder.mul(step, step.type(p))) for p in range(count)]
+        fours = [
+            builder.load(_pointer(context, builder, signature, (data, at), 4), align=1)
+            for at in places
+        ]
+        # Two rounds of shuffles within groups of four lanes, which every processor is quick at.
+        rows = _join(builder, [fours[p] for r in range(4) for p in range(r, count, 4)])
+        rows = _as_floats(context, builder, rows, array.dtype, wide)
+        a, b, c, d = _registers(builder, rows)
+
+        def mix(x: Any, y: Any, *picks: int) -> Any:
+            order = [
+                g + pick % 4 + count * (pick // 4) for g in range(0, count, 4) for pick in picks
+            ]
+            return builder.shuffle_vector(x, y, ir.VectorType(_INT32, count)(order))
+
+        halves = [(mix(a, b, *picks), mix(c, d, *picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        return _join(
+            builder,
+            [mix(*pair, *picks) for pair in halves for picks in ((0, 1, 4, 5), (2, 3, 6, 7))],
+        )
+
+    return wide(array, types.intp, types.intp, like), generate
+
+
+def _registers(builder: Any, wide: Any) -> list[Any]:
+    count = wide.type.count // WIDE
+    return [_shuffle(builder, wide, range(r * count, (r + 1) * count)) for r in range(WIDE)]
+
+
+@intrinsic
+def split(_: Any, wide: Any) -> Any:
+    """A wide vector's four registers."""
+    result = types.UniTuple(Vector(wide.dtype, 1), WIDE)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_tuple(builder, result, _registers(builder, arguments[0]))
+
+    return result(wide), generate
 
 
 @intrinsic
@@ -134,6 +194,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(value, pointer, align=1)
 
     return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching a cache line. An index past the array's end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(
+            _pointer(context, builder, signature, arguments, 1), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])  # to read, in level 2
+
+    return types.void(array, types.intp), generate
 
 
 @intrinsic
