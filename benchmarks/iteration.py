@@ -125,7 +125,7 @@ def measure(with_peers):
         ours = rate(by_estimator(dgmm.GaussianMixture), rows, start, 10, 4)[0]
         theirs = {}
         for name, fit in peers.items() if with_peers else ():
-            # Peers are quicker on fewer rows, which stay in cache, and have no fixed costs to spread.
+            # Peers are quicker on fewer rows, which stay in cache.
             some = rows[: len(rows) // 8]
             expected = by_estimator(dgmm.GaussianMixture)(some, start, 2)
             theirs[name], means = rate(fit, some, start, 2, 2)

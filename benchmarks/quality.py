@@ -8,6 +8,7 @@ the Dice of whichever of their two segments matches better.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import imagecodecs
@@ -19,8 +20,18 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.mixture import GaussianMixture
 
 import dgmm
+from benchmarks.inputs import DATA
+from benchmarks.measure import table
 
 MARKS = 400
+CANDIDATES = {
+    "objects": [
+        {"features": f"grey/blur:1/background:{sigma}:{share}"}
+        for sigma in (12, 24, 48)
+        for share in (0.5, 0.7, 1)
+    ],
+    "scribbles": [{"components": count, "smooth": beta} for count in (4, 8, 12) for beta in (0, 1)],
+}
 
 
 def pairs(folder):
@@ -93,36 +104,52 @@ MARKED = {
 
 def scores(folder, draws):
     """Each method's Dice on each pair."""
-    table = {method: {} for method in UNMARKED | MARKED}
+    found = {method: {} for method in UNMARKED | MARKED}
     for name, image, truth in pairs(folder):
         for method, segment in UNMARKED.items():
-            table[method][name] = better_dice(segment(image), truth)
+            found[method][name] = better_dice(segment(image), truth)
         for method, segment in MARKED.items():
-            found = [segment(image, draw_marks(truth, seed)) for seed in range(draws)]
-            table[method][name] = np.mean([dice(each, truth) for each in found])
-    return table
+            tries = [segment(image, draw_marks(truth, seed)) for seed in range(draws)]
+            found[method][name] = np.mean([dice(each, truth) for each in tries])
+    return found
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder")
-    parser.add_argument("--draws", type=int, default=5, help="of the marked pixels")
-    arguments = parser.parse_args()
-    table = scores(arguments.folder, arguments.draws)
-    kinds = sorted({name.split("/")[0] for name in table["Otsu"]})
-    print("| Method | Marks | All |", " | ".join(kinds), "|")
-    print("|---" * (len(kinds) + 3) + "|")
-    for method, row in table.items():
-        means = [
+def run(folder=DATA / "truth", draws=5):
+    found = scores(folder, draws)
+    kinds = sorted({name.split("/")[0] for name in found["Otsu"]})
+
+    def means(row):
+        return [
             np.mean([v for name, v in row.items() if name.startswith(kind)])
             for kind in ["", *kinds]
         ]
-        print(
-            f"| {method} | {MARKS * (method in MARKED)} |",
-            " | ".join(f"{m:.3f}" for m in means),
-            "|",
-        )
+
+    rows = [[method, MARKS * (method in MARKED), *means(row)] for method, row in found.items()]
+    return table(["Method", "Marks", "All", *kinds], rows)
+
+
+def cross_validate(folder):
+    """Each image is scored with the candidate that does best on the other images."""
+    images = list(pairs(folder))
+    for preset, candidates in CANDIDATES.items():
+        found = np.zeros((len(candidates), len(images)))
+        for (i, options), (j, (_, image, truth)) in product(
+            enumerate(candidates), enumerate(images)
+        ):
+            marks = {"scribbles": draw_marks(truth, 99)} if preset == "scribbles" else {}
+            found[i, j] = better_dice(by_dgmm(image, config=preset, **options, **marks), truth)
+        chosen = (found.sum(axis=1, keepdims=True) - found).argmax(axis=0)
+        print(preset, "candidates:", found.mean(axis=1).round(3), end=" ")
+        print("held out:", found[chosen, np.arange(len(images))].mean().round(3), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder")
+    parser.add_argument("--draws", type=int, default=5, help="of the marked pixels")
+    parser.add_argument("--cross-validate", action="store_true", help="the presets' settings")
+    arguments = parser.parse_args()
+    if arguments.cross_validate:
+        cross_validate(arguments.folder)
+    else:
+        run(arguments.folder, arguments.draws)

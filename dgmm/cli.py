@@ -1,5 +1,6 @@
 """The command line. Heavy imports wait until a command runs, so that --help is instant."""
 
+import gc
 import os
 import signal
 import sys
@@ -84,8 +85,12 @@ def _options(flags: dict[str, Any]) -> Options:
 
 
 def _commands() -> Any:
+    # Imports make many objects and no garbage. Not searching them saves a fifth of a second.
+    gc.disable()
     from dgmm import commands
 
+    gc.freeze()
+    gc.enable()
     return commands
 
 
@@ -207,4 +212,5 @@ def main() -> None:
         status = _fail(str(error), error.exit_status)
     except _Signalled as stop:
         status = _fail("Stopped. Run the same command to continue.", 128 + stop.args[0])
+    gc.freeze()
     sys.exit(status)

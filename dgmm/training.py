@@ -92,6 +92,7 @@ def train(
         parts,
         route,
         gaussians if windows else 0,
+        options.init == "windows",
         options.sample,
         options.equal_weight,
         options.seed,

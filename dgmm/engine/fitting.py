@@ -74,6 +74,7 @@ def gather(
     parts: list[Part],
     route: Route,
     strips: int,
+    exact_strips: bool,
     sample: int | None,
     equal_weight: bool,
     seed: int,
@@ -81,7 +82,9 @@ def gather(
     progress: Progress,
 ) -> Gathered:
     """Read every image once, and give EM its view of them."""
-    surveyors = [Surveyor(part.features, route.coding, 0, seed, strips) for part in parts]
+    surveyors = [
+        Surveyor(part.features, route.coding, 0, seed, strips, exact_strips) for part in parts
+    ]
     sizes = np.array([part.blocks.grid.box.size for part in parts], float)
 
     def read(stage: str, valid: np.ndarray) -> _Pooled:

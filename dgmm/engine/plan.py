@@ -15,7 +15,8 @@ from dgmm.io.pyramid import Pyramid, grow_block
 from dgmm.pixels.block import tile_shape
 from dgmm.pixels.boxes import Box, Grid, Shape
 
-_USUAL_PIXELS = 2**22
+_USUAL_PIXELS = 2**23  # Each shard costs zarr milliseconds, whatever its size.
+_FEW_BLOCKS = 4
 _MOST_PIXELS = 2**26
 _FEW_FILES = 10_000  # Parallel file systems ration files, so blocks grow to stay below this.
 _LEVELS_AT_ONCE = 3
@@ -102,6 +103,8 @@ def make_plan(image: Image, demand: Demand, resources: Resources, block_size: in
         return _task_bytes(image, demand, pyramid_for(pixels).block)
 
     pixels = block_size**2 if block_size else _USUAL_PIXELS
+    while not block_size and pixels > max(image.box.size / _FEW_BLOCKS, _USUAL_PIXELS / 4):
+        pixels //= 2
     while (
         cost(pixels) > allowance
         and pixels > 2**14

@@ -22,15 +22,19 @@ _table = _Table()
 
 
 @kernel
-def _pack_colours(red: np.ndarray, green: np.ndarray, blue: np.ndarray, codes: np.ndarray) -> None:
+def _pack_colours(interleaved: np.ndarray, codes: np.ndarray) -> None:
     for p in range(codes.size):
-        codes[p] = np.uint32(red[p]) << 16 | np.uint32(green[p]) << 8 | np.uint32(blue[p])
+        red = np.uintp(3) * np.uintp(p)
+        green, blue = red + np.uintp(1), red + np.uintp(2)
+        codes[p] = interleaved[red] * 65536 + interleaved[green] * 256 + interleaved[blue]
 
 
 def pack_colours(values: np.ndarray) -> np.ndarray:
     """One code for each column of (3, n) bytes."""
+    if not values.T.flags.c_contiguous:
+        return values[0].astype(np.uint32) << 16 | values[1].astype(np.uint16) << 8 | values[2]
     codes = np.empty(values.shape[1], np.uint32)
-    _pack_colours(*values, codes)
+    _pack_colours(values.T.ravel(), codes)
     return codes
 
 

@@ -67,14 +67,14 @@ def _load_tile(pixels: Any, start: int, scale: Array, x: Array, tile_weights: Ar
     elif here == TILE:
         for p in range(0, TILE, step):
             for four in range(0, d, 4):
-                j = np.uintp(min(four, d - 4))  # The last four overlap the ones before.
-                at = first + p * pixel_step + np.intp(j)
+                j = min(four, d - 4)  # The last four overlap the ones before.
+                at = first + p * pixel_step + j
                 a, b, c, e = split(load_four_channels(values, at, pixel_step, x))
-                at = np.intp(j) * PITCH + p
-                store(x, at, a * scale[j])
-                store(x, at + PITCH, b * scale[j + np.uintp(1)])
-                store(x, at + 2 * PITCH, c * scale[j + np.uintp(2)])
-                store(x, at + 3 * PITCH, e * scale[j + np.uintp(3)])
+                at = j * PITCH + p
+                store(x, at, a * scale[np.uintp(j)])
+                store(x, at + PITCH, b * scale[np.uintp(j + 1)])
+                store(x, at + 2 * PITCH, c * scale[np.uintp(j + 2)])
+                store(x, at + 3 * PITCH, e * scale[np.uintp(j + 3)])
     else:
         for j in range(d):
             source, factor = first + j * channel_step, scale[j]

@@ -101,7 +101,9 @@ def _pixels(rows: Rows, real: Any) -> tuple[np.ndarray, int, int, int, np.ndarra
     # Read-only, always: numba would otherwise compile once for each kind of array.
     flat = values.ravel("K") if span == values.size else as_strided(values, (span,), (size,))
     flat.flags.writeable = False
-    weights = np.empty(0, real) if rows.weights is None else np.require(rows.weights, real, "CW")
+    weights = (
+        np.empty(0, real) if rows.weights is None else np.require(rows.weights, real, ["C", "W"])
+    )
     return flat, count, *steps, weights
 
 

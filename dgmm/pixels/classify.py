@@ -100,8 +100,8 @@ class Classifier:
         coding = Coding.of(self.features.dtype, len(self.features.channels))
         if coding is None or not coding.exact or not self.features.pointwise:
             return None
-        # Colours miss the cache so often that a few Gaussians are as quick to evaluate.
-        cheap = coding.channels == 3 and self.features.raw and self.mixture.k <= 8
+        # A few Gaussians, sixteen pixels at a time, are quicker than a table, one at a time.
+        cheap = self.features.raw and self.mixture.k * (coding.channels + 2) <= 40
         return None if cheap else coding
 
     def __call__(self, block: Block, box: Box) -> Classified:

@@ -65,6 +65,7 @@ class Surveyor:
     stride: int  # sample one pixel from each run of this many; 0 for no sample
     seed: int
     strips: int  # sum the features over this many strips
+    exact_strips: bool  # or else over a few of their pixels
 
     def __call__(self, block: Block, box: Box) -> Survey:
         inner = block.crop(box)
@@ -119,10 +120,11 @@ class Surveyor:
         cuts = np.clip(cuts - tile.box.start[axis], 0, tile.box.shape[axis])
         planes = values.reshape(-1, *tile.box.shape)
         for strip in np.flatnonzero(np.diff(cuts)):
-            part = (slice(None),) * axis + (slice(cuts[strip], cuts[strip + 1]),)
-            valid = True if tile.valid is None else tile.valid[part]
-            sums[strip, 0] += np.count_nonzero(np.broadcast_to(valid, planes[0][part].shape))
-            sums[strip, 1:] += [plane[part].sum(dtype=np.float64, where=valid) for plane in planes]
+            part = [slice(None, None, 1 if self.exact_strips else 7)] * 4
+            part[axis] = slice(cuts[strip], cuts[strip + 1], part[axis].step)
+            inside, valid = planes[:, *part], True if tile.valid is None else tile.valid[*part]
+            sums[strip, 0] += np.count_nonzero(np.broadcast_to(valid, inside.shape[1:]))
+            sums[strip, 1:] += [plane.sum(dtype=np.float64, where=valid) for plane in inside]
 
 
 def _valid_only(chosen: np.ndarray, tile: Block) -> np.ndarray:
