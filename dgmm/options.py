@@ -177,7 +177,7 @@ class Options(BaseModel):
     )
     sample: Whole | None = _option(None, "Fit", "N", "Fit only N random pixels.", ge=1, le=2**26)
     max_iter: Whole | None = _option(
-        None, "Fit", "N", "The most EM iterations: 10000, or 1000 for plain.", ge=1
+        None, "Fit", "N", "The most EM iterations: 30000, or 1000 for plain.", ge=1
     )
     tol: Real | None = _option(
         None, "Fit", "X", "Stop this close to EM's fixed point: 1e-4. 0 never stops early.", ge=0

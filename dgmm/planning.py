@@ -35,7 +35,7 @@ def plan_for(
     features = features_of(image, model.features if model else options.features)
     segments = len(model.segments.names) if model else most_segments(options)
     route = Route.choose(features, options.method == "plain", options.sample)
-    coding = Coding.of(image.dtype, len(image.used)) if features.pointwise else None
+    coding = Coding.of(features)
     halo, depth = reach(features, segments, options.smooth * labelling)
     demand = Demand(
         halo,

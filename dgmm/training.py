@@ -187,7 +187,7 @@ def _brightness(gathered: Gathered, mixture: Mixture) -> np.ndarray:
     """Each component's mean of the summed channel values, whatever the features."""
     if gathered.brightness is None:
         return mixture.means.sum(axis=1)
-    rows, e_step_over = gathered.data.rows, gathered.data.e_step_over
+    rows, e_step_over = gathered.sampled, gathered.data.e_step_over
     lifted = gathered.brightness - np.float64(gathered.brightness.min())
     weighted = Rows(rows.values, rows.masses * lifted / (lifted.max() or 1.0))
     return e_step_over(weighted)(mixture).mass / np.maximum(e_step_over(rows)(mixture).mass, 1e-300)

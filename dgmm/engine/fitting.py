@@ -16,7 +16,7 @@ from dgmm.engine.tree import add_up
 from dgmm.errors import InputError
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
-from dgmm.mixture.moments import Moments
+from dgmm.mixture.moments import EStep, Moments
 from dgmm.mixture.solve import Data
 from dgmm.pixels import histogram, survey
 from dgmm.pixels.features import Features
@@ -37,9 +37,7 @@ class Route:
 
     @classmethod
     def choose(cls, features: Features, plain: bool, sample: int | None) -> Route:
-        coding = Coding.of(features.dtype, len(features.channels))
-        if plain or sample or not features.pointwise:
-            coding = None
+        coding = None if plain or sample else Coding.of(features)
         row_bytes = len(features.names) * (features.dtype.itemsize if features.raw else 4) + 4
         rows = int(np.clip(_SAMPLE_BYTES // row_bytes, *_SAMPLE_ROWS))
         if coding:  # Rounded floats still need the true values, for the floor.
@@ -63,7 +61,8 @@ class Part:
 @dataclass(frozen=True, eq=False)
 class Gathered:
     data: Data
-    brightness: np.ndarray | None  # each row's summed channel values, unless features are raw
+    sampled: Rows  # true values, where the data's rows may be rounded
+    brightness: np.ndarray | None  # those rows' summed channel values, unless features are raw
     floor: np.ndarray
     marked: np.ndarray  # (d, m)
     marks: np.ndarray
@@ -114,17 +113,20 @@ def gather(
         )
         rows, exact, name = rows.take(chosen), True, "sample"
         brightness = None if brightness is None else brightness[chosen]
-    floor_rows = rows
-    if route.coding and (
-        route.coding.exact or (not exact and _rounding_is_fine(found, route.coding))
-    ):
+    sampled = rows
+    if route.coding and route.coding.exact:
         values = route.coding.decode(found.codes)
-        rows = Rows(features.of_values(values), found.counts.astype(np.float64))
+        rows = sampled = Rows(features.of_values(values), found.counts.astype(np.float64))
         brightness = None if features.raw else values.sum(axis=0, dtype=np.float64)
-        if route.coding.exact:
-            floor_rows, exact, name = rows, True, "histogram"
+        exact, name = True, "histogram"
+    elif route.coding and not exact and _rounding_is_fine(found, route.coding):
+        rows = Rows(route.coding.decode(found.codes), found.counts.astype(np.float64))
+    if route.coding:
         rows = Rows(rows.values.astype(np.float64), rows.weights)
-    in_memory = lambda rows: e_step_over(rows, compute.pool, compute.threads, compute.check)  # noqa: E731
+
+    def in_memory(rows: Rows) -> EStep:
+        return e_step_over(rows, compute.pool, compute.threads, compute.check)
+
     # One channel is finished by Newton's method, which needs all of float64's digits.
     precise = len(features.names) == 1 and bool(route.coding)
     full = (
@@ -132,8 +134,8 @@ def gather(
     )
     strip_means = _strip_means(found.strip_sums) if strips else None
     data = Data(rows, exact, pixels, full, in_memory, strip_means)
-    floor = covariance_floor(floor_rows, derived=not features.raw)
-    return Gathered(data, brightness, floor, found.marked, found.marks, name)
+    floor = covariance_floor(sampled, derived=not features.raw)
+    return Gathered(data, sampled, brightness, floor, found.marked, found.marks, name)
 
 
 @dataclass(frozen=True, eq=False)

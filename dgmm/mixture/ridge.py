@@ -16,25 +16,27 @@ from dgmm.mixture.moments import Constraint, EStep, m_step
 _PATIENCE = 60  # accelerated steps before the first leap
 _NUDGE = 1e-4  # for central differences
 _LONGEST = 1e9  # steps; rounding swamps anything slower
-_MOST_LEAPS = 300
 _SETTLING_STEPS = 6
 
 
 def ridge_em(
     e_step: EStep, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
 ) -> Fit:
-    """Accelerated EM, then Newton's method for what that leaves. A leap counts as one iteration."""
+    """Accelerated EM, then Newton's method for what that leaves."""
     brief = replace(stop, max_iter=min(stop.max_iter, _PATIENCE))
     fit = accelerated_em(e_step, mixture, constraint, brief, watch)
 
+    iterations = fit.iterations
+
     def advance(mixture: Mixture) -> Mixture:
+        nonlocal iterations
+        iterations += 1
         return m_step(e_step(mixture), mixture, constraint)
 
     mixture, horizon, remaining = fit.mixture, 1e3, np.inf
     likelihood = e_step(mixture).mean_log_likelihood
-    iterations, last = fit.iterations, min(stop.max_iter, fit.iterations + _MOST_LEAPS)
-    while iterations < last and remaining >= stop.tol:
-        iterations += 1
+    most_for_a_leap = 6 * mixture.k + 1 + 16 * _SETTLING_STEPS
+    while iterations + most_for_a_leap <= stop.max_iter and remaining >= stop.tol:
         step = _offset(mixture, advance(mixture))
         nudged = [(_moved(mixture, n), _moved(mixture, -n)) for n in _NUDGE * np.eye(len(step))]
         slopes = [_offset(mixture, advance(a)) - _offset(mixture, advance(b)) for a, b in nudged]

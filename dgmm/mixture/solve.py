@@ -21,7 +21,7 @@ Method = Literal["auto", "plain"]
 Start = Literal["auto", "windows", "kmeans++"] | Mixture
 
 DEFAULT_TOL = 1e-4
-DEFAULT_MAX_ITER = {"auto": 10_000, "plain": 1_000}
+DEFAULT_MAX_ITER = {"auto": 30_000, "plain": 1_000}
 _FEWER_ROWS = 2**16
 _BINS = 2**11
 _MOST_FOR_NEWTON = 32  # components; a Jacobian costs six E-steps for each

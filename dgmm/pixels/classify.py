@@ -97,8 +97,8 @@ class Classifier:
     @cached_property
     def _coding(self) -> Coding | None:
         """How to look results up by value, where that beats working them out for every pixel."""
-        coding = Coding.of(self.features.dtype, len(self.features.channels))
-        if coding is None or not coding.exact or not self.features.pointwise:
+        coding = Coding.of(self.features)
+        if coding is None or not coding.exact:
             return None
         # A few Gaussians, sixteen pixels at a time, are quicker than a table, one at a time.
         cheap = self.features.raw and self.mixture.k * (coding.channels + 2) <= 40

@@ -7,25 +7,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from dgmm.kernels import counting
+from dgmm.pixels.features import Features
 
 _DROPPED_FLOAT_BITS = 11  # of 32, which leaves one part in 8000
 
 
 @dataclass(frozen=True)
 class Coding:
-    """Exact for up to 16 bits of one channel or 8 bits of three. One float channel is rounded."""
+    """Exact for up to 16 bits of one channel or 8 bits of three. One float is rounded."""
 
     dtype: np.dtype
     channels: int
 
     @classmethod
-    def of(cls, dtype: np.dtype, channels: int) -> Coding | None:
-        fits = channels == 1 or (dtype == np.uint8 and channels <= 3)
-        return cls(dtype, channels) if fits else None
+    def of(cls, features: Features) -> Coding | None:
+        """Exact codes of the channels if possible, or else rounded codes of a lone feature."""
+        dtype, channels = features.dtype, len(features.channels)
+        short = dtype.kind in "iu" and dtype.itemsize <= 2 and channels == 1
+        if features.pointwise and (short or (dtype == np.uint8 and channels <= 3)):
+            return cls(dtype, channels)
+        return cls(np.dtype(np.float32), 1) if len(features.names) == 1 else None
 
     @property
     def exact(self) -> bool:
-        return self.dtype.kind in "iu" and self.dtype.itemsize <= 2
+        return self.dtype.kind in "iu"
 
     @property
     def invalid(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -73,9 +72,15 @@ class Surveyor:
         nothing = np.zeros((d, 0), block.values.dtype if self.features.raw else np.float32)
         samples, brightness, marked, marks = [nothing], [np.zeros(0, np.float32)], [nothing], []
         strip_sums = np.zeros((self.strips, 1 + d))
+        counts = []
+        if self.coding and self.coding.exact:
+            slabs = map(inner.crop, tiles(box, (0, 0, 0, 0), 1))  # few, since each must be merged
+            counts = [self._count(slab.columns, slab.flat_valid) for slab in slabs]
         has_marks = inner.marks is not None and inner.marks.any()
         needs_features = self.stride or self.strips or has_marks
         for tile, values in self.features.tiles(block, box) if needs_features else ():
+            if self.coding and not self.coding.exact:
+                counts.append(self._count(values, tile.flat_valid))
             if self.stride:
                 chosen = self._draw(tile)
                 samples.append(values[:, chosen])
@@ -87,7 +92,7 @@ class Surveyor:
                 chosen = _valid_only(np.flatnonzero(tile.marks), tile)
                 marked.append(values[:, chosen])
                 marks.append(tile.marks.ravel()[chosen])
-        counted = histogram.merge([self._count(inner.crop(part)) for part in self._slabs(box)])
+        counted = histogram.merge(counts)
         return Survey(
             np.array(count_valid(inner, box)),
             counted.codes,
@@ -98,13 +103,9 @@ class Surveyor:
             *_fewer_marks(np.hstack(marked), np.concatenate([np.zeros(0, np.uint8), *marks])),
         )
 
-    def _slabs(self, box: Box) -> Iterable[Box]:
-        """As few as keep the codes small, since each one's histogram must be merged."""
-        return tiles(box, (0, 0, 0, 0), 1) if self.coding else ()
-
-    def _count(self, slab: Block) -> Histogram:
+    def _count(self, values: np.ndarray, valid: np.ndarray | None) -> Histogram:
         assert self.coding
-        return self.coding.count(self.coding.encode(slab.columns, slab.flat_valid))
+        return self.coding.count(self.coding.encode(values, valid))
 
     def _draw(self, tile: Block) -> np.ndarray:
         chosen = np.arange(0, tile.box.size, self.stride)
