@@ -26,7 +26,7 @@ def main():
     for section in sys.argv[1:] or SECTIONS:
         tables = import_module(f"benchmarks.{section}").run()
         before, _, after = re.split(
-            rf"(?s)(?<=<!-- {section} -->\n)(.*?)(?=<!-- end -->)", page.read_text()
+            rf"(?s)(?<=<!-- {section} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1
         )
         page.write_text(f"{before}{tables}\n{after}")
 

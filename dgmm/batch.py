@@ -38,6 +38,8 @@ class Batch:
         """Gives a record of the batch, with a row for each image."""
         job, folder = self.job, Location.of(self.job.output)
         model = Model.load(job.model) if job.model else None
+        if model and "features" in job.model_fields_set and list(job.features) != model.features:
+            raise InputError(f"In {self.file}, features differ from the model's. Leave them out.")
         items = find_items(job, self.file)
         self._check_folder(folder)
         names = output_names(items, folder)
@@ -87,10 +89,8 @@ class Batch:
         """The model is kept from night to night, so that old results compare with new ones."""
         settings = fingerprint_of([], self.job, None, *pooling.FIT_GROUPS)
         earlier = pooling.earlier_model(place)
-        if earlier and earlier.training.get("settings") == settings and not self.job.overwrite:
-            self.session.progress.say(
-                f"Using {place}. Delete it, or say overwrite = true, to fit again."
-            )
+        if earlier and earlier.training.get("settings") == settings:
+            self.session.progress.say(f"Using {place}. Delete it to fit again.")
             return earlier
         opened: dict[Item, Image] = {}
         for item in items:

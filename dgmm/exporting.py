@@ -4,9 +4,10 @@ import csv
 import io
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -53,12 +54,20 @@ def export(
         _write_index(location, target, overwrite)
         return
     result = Finished.at(location)
-    check_target(target, overwrite, result.record["image"]["path"])
+    settings = result.record["settings"]
+    check_target(
+        target,
+        overwrite,
+        [result.record["image"]["path"], settings["mask"], settings.get("scribbles")],
+    )
     with replacing(target) as path:
         if suffix == ".html":
             path.write_bytes(_report(result.record, preview_of(result, image)))
         elif suffix == ".png":
-            path.write_bytes(pictures.encode(preview_of(result, image).overlay()))
+            preview = preview_of(result, image)
+            if preview.pixels is None:
+                say("The source has moved or changed, so only labels are shown. Give --image.")
+            path.write_bytes(pictures.encode(preview.overlay()))
         elif suffix == ".csv":
             rows = tables.rows_of(result.record, result.record["image"]["path"], by_time=True)
             path.write_bytes(
@@ -76,11 +85,14 @@ def export(
             (tiffs.write_ome_tiff if suffix.startswith(".ome") else tiffs.write_tiff)(result, path)
 
 
-def check_target(target: Path, overwrite: bool, source: str | None = None) -> None:
+def check_target(target: Path, overwrite: bool, inputs: Iterable[str | None] = ()) -> None:
     if not target.exists():
         return
-    if target.is_dir() or (source and os.path.exists(source) and target.samefile(source)):
-        raise InputError(f"{target} is a folder, or the image itself. Choose another name.")
+    place = Location.of(target)
+    if target.is_dir() or any(
+        Location.of(each).holds(place) or fnmatch(place.url, each) for each in inputs if each
+    ):
+        raise InputError(f"{target} is a folder, or an input of the run. Choose another name.")
     head = Location.of(target).read(0, 2**16)
     if not (overwrite or MARK.encode() in head or head.startswith(tables.HEADER.encode())):
         raise InputError(
@@ -102,7 +114,12 @@ def _source_image(record: Json, given: Any, width: int) -> Image | None:
         return (
             image
             if repeated
-            else replace(image, used=pick_channels(image.name, image.channels, names))
+            else replace(
+                image,
+                used=pick_channels(
+                    image.name, image.channels, names, "Is it the image that was segmented? Here"
+                ),
+            )
         )
 
     try:

@@ -30,10 +30,17 @@ class Step(NamedTuple):
     parameters: tuple[float | None, ...]
 
     def __str__(self) -> str:
-        return ":".join([self.name, *(f"{p:g}" for p in self.parameters if p is not None)])
+        return ":".join([self.name, *(f"{p:.12g}" for p in self.parameters if p is not None)])
 
 
 Chain = tuple[Step, ...]
+
+
+def parse_features(given: object) -> tuple[str, ...]:
+    """Each feature with its defaults spelled out, from a list or from text with commas."""
+    text = " ".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    chains = [spell(parse_chain(item)) for item in text.replace(",", " ").split()]
+    return tuple(dict.fromkeys(chains)) or ("raw",)
 
 
 def parse_chain(text: str) -> Chain:

@@ -24,7 +24,7 @@ _SAME_RESOLUTION = 0.05  # Scanners of one magnification differ by a few percent
 
 
 def open_image(given: Any, options: Options) -> Image:
-    name, source = open_source(given, Choice(options.series, options.level), options.axes)
+    name, source = open_source(given, Choice(options.series, options.level, options.axes))
     with reading(name):
         image = interpret(
             name,
@@ -125,7 +125,7 @@ def _matching_channels(
 
 
 def conform_to_model(image: Image, model: Model, options: Options) -> Image:
-    if options.nodata is None and model.nodata is not None:
+    if image.nodata is None and model.nodata is not None:
         image = replace(image, nodata=model.nodata)
     image = conform(image, dict(model), model.features, "the model", bool(options.channels))
     if (count := len(features_of(image, model.features).names)) != model.mixture.d:

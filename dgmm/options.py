@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from dgmm.errors import InputError
-from dgmm.feature_syntax import parse_chain, spell
+from dgmm.feature_syntax import parse_features
 from dgmm.limits import MAX_COMPONENTS
 from dgmm.text_files import is_url, read_toml
 from dgmm.validation import Checked, tidy_keys, validate
@@ -80,12 +80,6 @@ def _axes(value: str) -> str:
     return value
 
 
-def _features(value: Any) -> tuple[str, ...]:
-    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    chains = [spell(parse_chain(item)) for item in text.replace(",", " ").split()]
-    return tuple(dict.fromkeys(chains)) or ("raw",)
-
-
 def _start(value: Any) -> Any:
     if isinstance(value, str) and value.lower() in _STARTS:
         return value.lower()
@@ -113,7 +107,7 @@ Word = BeforeValidator(_word)
 Whole = Annotated[int, BeforeValidator(_number)]
 Real = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 IndexOrName = Annotated[int | str, BeforeValidator(_index_or_name)]
-FeatureList = Annotated[tuple[str, ...], BeforeValidator(_features)]
+FeatureList = Annotated[tuple[str, ...], BeforeValidator(parse_features)]
 Sizes = Annotated[
     tuple[Annotated[Real, Field(gt=0)], ...],
     BeforeValidator(_items),

@@ -18,11 +18,11 @@ from dgmm.inputs import conform_to_model, files_of, fingerprint, open_image
 from dgmm.io import ngff
 from dgmm.io.image import Image
 from dgmm.io.journal import Journal
-from dgmm.io.locations import Location, redact
+from dgmm.io.locations import Location
 from dgmm.io.lock import exclusive
 from dgmm.io.model_file import Model
 from dgmm.io.output import FORMAT, JOURNAL, VERSION, Output
-from dgmm.io.output_arrays import OutputArrays
+from dgmm.io.output_arrays import LABELS, OutputArrays
 from dgmm.io.pyramid import Pyramid
 from dgmm.io.read.detect import is_path
 from dgmm.options import Options
@@ -39,14 +39,16 @@ Json = dict[str, Any]
 def settings_of(options: Options, *groups: str) -> Json:
     """Options as a record keeps them: files by name, and arrays and models by a word."""
 
-    def plain(value: Any) -> Any:
+    def plain(name: str, value: Any) -> Any:
         if isinstance(value, float):
             return value if value - value == 0 else str(value)
         if value is None or isinstance(value, bool | int | tuple):
             return value
-        return redact(os.fspath(value)) if is_path(value) else f"a {type(value).__name__}"
+        if not is_path(value):
+            return f"a {type(value).__name__}"
+        return str(Location.of(value)) if name in ("mask", "scribbles") else os.fspath(value)
 
-    return {name: plain(value) for name, value in options.of_groups(*groups).items()}
+    return {name: plain(name, value) for name, value in options.of_groups(*groups).items()}
 
 
 def fingerprint_of(images: list[Image], options: Options, model: Model | None, *groups: str) -> str:
@@ -126,17 +128,21 @@ class Run:
         output = Output(location, self.options.ome_zarr)
         earlier = output.earlier_record(self._inputs)
         identity = fingerprint_of([self.image], self.options, self.given_model, *self._groups)
-        # A Dask array can read changed files under an unchanged name, so --overwrite redoes it.
-        redo = self.options.overwrite and getattr(self.image.source.stored, "is_dask", False)
-        if earlier and earlier["complete"] and earlier["fingerprint"] == identity and not redo:
+        if earlier and self._is_finished(earlier, identity, location):
             return earlier, False
         with exclusive(location):
-            earlier = output.earlier_record(self._inputs)  # again, now that it cannot change
-            same = bool(earlier and earlier["fingerprint"] == identity and not redo)
-            if earlier and same and earlier["complete"]:
+            seen, earlier = earlier, output.earlier_record(self._inputs)  # now it cannot change
+            if earlier and earlier != seen and self._is_finished(earlier, identity, location):
                 return earlier, False
-            if earlier and not (
-                same or self.options.overwrite or (replace_unfinished and not earlier["complete"])
+            unfinished = bool(earlier and not earlier["complete"])
+            ours = bool(earlier and earlier["fingerprint"] == identity)
+            same = ours and unfinished and not (self._opaque and self.options.overwrite)
+            # If it is ours and complete, it has lost its labels, or a Dask array has changed.
+            changed = not ours or (self._opaque and not unfinished)
+            if (
+                earlier
+                and changed
+                and not (self.options.overwrite or (replace_unfinished and unfinished))
             ):
                 raise InputError(
                     f"{location} came from another input, model or settings. "
@@ -148,6 +154,25 @@ class Run:
                 if earlier is None and location.exists():
                     output.discard()
                 raise
+
+    @property
+    def _opaque(self) -> bool:
+        """Whether the input is a Dask array, which can read changed files under the same name."""
+        return getattr(self.image.source.stored, "is_dask", False)
+
+    def _is_finished(self, earlier: Json, identity: str, location: Location) -> bool:
+        if not (
+            earlier["complete"]
+            and earlier["fingerprint"] == identity
+            and (location / LABELS / 0).exists()
+        ):
+            return False
+        if not self._opaque:
+            return True
+        again = self.measure(Model.load(earlier["model"]))
+        counts = [[row["pixels"] for row in record["segments"]] for record in (earlier, again)]
+        scores = [record["fit"]["log_likelihood"] for record in (earlier, again)]
+        return counts[0] == counts[1] and abs(scores[0] - scores[1]) < 1e-6
 
     def _write(self, output: Output, identity: str, earlier: Json | None, same: bool) -> Json:
         started = time.monotonic()

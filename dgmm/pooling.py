@@ -73,7 +73,10 @@ def fit_pool(
     session.require_visible(files_of(images[0])[:1])
     session.progress.subject = images[0].name if len(images) == 1 else f"{len(images)} images"
     model = train(images, plans, options, session, session.progress, journal or Journal())
-    for warning in model.training["warnings"]:
+    for warning in [
+        *(w for image in images for w in image.source.warnings),
+        *model.training["warnings"],
+    ]:
         session.progress.say(warning, "warning")
     return model
 
@@ -86,8 +89,10 @@ def earlier_model(place: Location) -> Model | None:
         return None
     try:
         return Model.load(place.path)
-    except InputError as error:
-        raise InputError(f"{place} exists, and will not be touched: {error}") from None
+    except InputError:
+        raise InputError(
+            f"{place} is not a dgmm model, so it will not be touched. Choose another path."
+        ) from None
 
 
 def fit_to_file(

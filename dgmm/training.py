@@ -26,6 +26,8 @@ from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Solution, require_
 from dgmm.options import Options
 from dgmm.session import Session
 
+_MOST_MARK_WITH_GAPS = 16  # Unused numbers below it become empty segments.
+
 
 def starting_model(options: Options) -> Model | None:
     named = isinstance(options.init, str) and options.init in ("auto", "windows", "kmeans++")
@@ -123,6 +125,10 @@ def train(
     else:
         if options.k != "auto":
             subject = images[0].name if len(images) == 1 else "The set of images"
+            if options.sample or not parts[0].features.raw:
+                subject += (
+                    f", under this {'--sample' if options.sample else 'choice of --features'},"
+                )
             usable = require_enough_values(data.rows, most_segments(options), gaussians, subject)
             gaussians = gaussians if start or options.init == "windows" else usable
         first = start.mixture if start else options.init
@@ -172,6 +178,10 @@ def _check_marks(marks: np.ndarray, options: Options) -> None:
     if len(found) < 2:
         raise InputError(
             f"--scribbles marks {len(found)} classes on valid pixels. Mark two or more."
+        )
+    if found[-1] > max(len(found), _MOST_MARK_WITH_GAPS):
+        raise InputError(
+            f"--scribbles has marks numbered {found}. Number the classes 1, 2 and so on."
         )
     if isinstance(options.k, int) and found[-1] != options.k:
         raise InputError(

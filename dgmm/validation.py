@@ -43,4 +43,7 @@ def validate(
         raise InputError(f"{speak_of(key)} is missing.")
     shown = repr(first["input"])
     shown = shown if len(shown) < 60 else "that"
-    raise InputError(f"{speak_of(key)} cannot be {shown}: {reason[0].lower()}{reason[1:]}.")
+    raise InputError(
+        f"{speak_of(key)} cannot be {shown}: "
+        f"{reason[0].lower()}{reason[1:]}{'.' * (reason[-1] != '?')}"
+    )

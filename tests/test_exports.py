@@ -129,6 +129,16 @@ def test_an_export_replaces_only_an_export(named):
         named.export(name)
 
 
+def test_an_export_never_replaces_a_slice_or_a_mask():
+    Path("stack").mkdir()
+    for name in ("stack/z0.tif", "stack/z1.tif", "mask.tif"):
+        tifffile.imwrite(name, slide()[0][..., 0])
+    result = dgmm.segment("stack", "out", k=2, mask="mask.tif")
+    for name in ("stack/z1.tif", "mask.tif"):
+        with pytest.raises(dgmm.InputError, match="an input of the run"):
+            result.export(name, overwrite=True)
+
+
 @pytest.mark.parametrize("output", [None, "out"])
 def test_a_notebook_shows_pictures_and_a_table(output):
     volume = paint(patches((9, 40, 50), 2), [(50, 9, 9, 9), (9, 150, 9, 9)], 3, "uint16")

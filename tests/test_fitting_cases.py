@@ -148,6 +148,18 @@ def test_invalid_pixels_count_nowhere(method):
     assert result.record["image"]["valid_pixels"] == valid.sum()
 
 
+@pytest.mark.parametrize("padding", [1e20, np.finfo("f4").min])
+def test_huge_undeclared_padding_gets_a_segment_or_a_sentence(padding):
+    image, truth = slide()
+    image = image.astype("f4")
+    image[:20] = padding
+    result = dgmm.segment(image, k=4)
+    assert any("single value" in warning for warning in result.warnings)
+    assert (result.labels[20:] == truth[20:] + (padding < 0)).mean() > 0.99
+    with pytest.raises(dgmm.InputError, match="--nodata"):
+        dgmm.fit(np.where(image == padding, np.finfo("f8").min, image.astype("f8")), k=4)
+
+
 def test_no_valid_pixel_is_refused():
     np.save("empty.npy", np.full((20, 20), np.nan))
     assert "no valid pixel" in run("segment", "empty.npy", "-k", 2, "-o", "out", status=2).stderr

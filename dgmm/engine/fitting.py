@@ -14,6 +14,7 @@ from dgmm.engine.events import Progress
 from dgmm.engine.rows import e_step_over
 from dgmm.engine.tree import add_up
 from dgmm.errors import InputError
+from dgmm.kernels.gaussians import TOO_LARGE
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import EStep, Moments
@@ -40,8 +41,7 @@ class Route:
         coding = None if plain or sample else Coding.of(features)
         row_bytes = len(features.names) * (features.dtype.itemsize if features.raw else 4) + 4
         rows = int(np.clip(_SAMPLE_BYTES // row_bytes, *_SAMPLE_ROWS))
-        if coding:  # Rounded floats still need the true values, for the floor.
-            rows = 0 if coding.exact else 2 * _SAMPLE_ROWS[0]
+        rows = 0 if coding and coding.exact else rows
         return cls(coding, 2 * sample if sample else rows, row_bytes)
 
     @property
@@ -101,6 +101,8 @@ def gather(
     if pooled.survey.sample.shape[1] < enough:  # Few pixels are valid: draw again, now knowing so.
         pooled = read("sampling", pooled.valid)
     found, features = pooled.survey, parts[0].features
+    if found.sample.dtype == np.float64 and np.abs(found.sample).max(initial=0) > 1e140:
+        raise InputError(TOO_LARGE)
     rows = Rows(found.sample, pooled.row_weights)
     brightness = None if features.raw else found.brightness
     exact, name = (

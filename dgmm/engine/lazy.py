@@ -13,14 +13,16 @@ from dgmm.engine.compute import Compute
 from dgmm.engine.events import Progress
 from dgmm.engine.resources import Resources
 from dgmm.io.image import Image
-from dgmm.io.output_arrays import OutputArrays
+from dgmm.io.locations import reading
+from dgmm.io.output_arrays import LABELS, OutputArrays
 from dgmm.pixels.block import Block
 from dgmm.pixels.boxes import AXES, Box, Grid
 from dgmm.pixels.classify import Classifier
 
 
 def stored(arrays: OutputArrays, support: bool) -> Any:
-    array = arrays.array(0, support)
+    with reading(arrays.location / (0 if support else LABELS)):
+        array = arrays.array(0, support)
     lazy = dask.array.from_array(
         array, array.shards or array.chunks, name=f"dgmm-{arrays.opening}-{support}"
     )

@@ -74,6 +74,7 @@ def read_annotations(path: Path, image: Image, numbered: bool) -> Annotations:
     content = read_json(path)
     with reading(path):
         features = content if isinstance(content, list) else content.get("features", [content])
+        features = [feature for feature in features if feature.get("geometry", feature)]
         geometries = [feature.get("geometry", feature) for feature in features]
         scale = np.array(image.downsample[::-1])
         shapes = np.array([shapely.geometry.shape(each) for each in geometries], object)

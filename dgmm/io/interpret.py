@@ -55,6 +55,12 @@ def interpret(
         downsample,
     )
     _check_limits(image)
+    if nodata is not None and image.dtype.kind != "f" and not math.isnan(nodata):
+        bounds = np.iinfo(image.dtype)
+        if not (bounds.min <= nodata <= bounds.max and float(nodata).is_integer()):
+            raise InputError(
+                f"{name} holds {image.dtype} values, so --nodata {nodata:g} cannot occur in it."
+            )
     return image
 
 

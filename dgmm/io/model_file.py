@@ -11,10 +11,17 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    model_validator,
+)
 
 from dgmm.errors import InputError
-from dgmm.feature_syntax import parse_chain
+from dgmm.feature_syntax import parse_features
 from dgmm.io.interpret import same_name
 from dgmm.io.locations import Location
 from dgmm.limits import MAX_COMPONENTS
@@ -73,10 +80,10 @@ class Model(BaseModel):
     covariances: Numbers
     covariance: str = "full"
     covariance_floor: Numbers | None = None
-    features: Texts = ["raw"]
+    features: Annotated[list[str], BeforeValidator(parse_features)] = ["raw"]
     channels: Texts = []
     image_channels: int | None = None  # how many the training images had, used or not
-    dtype: str | None = None
+    dtype: Annotated[str, AfterValidator(str.lower)] | None = None
     pixel_size_um: list[float] | None = None
     z_step_um: float | None = None
     dimensions: int | None = None
@@ -100,8 +107,6 @@ class Model(BaseModel):
             np.linalg.cholesky(self.covariances)
         except np.linalg.LinAlgError:
             raise ValueError("each covariance should be positive definite") from None
-        for feature in self.features:
-            parse_chain(feature)
         if _numbers(self.training.get("component_scores", self.weights)).shape != (k,):
             raise ValueError(f"training should have {k} component_scores, or none")
         self._check_segments(k)
@@ -177,4 +182,8 @@ class Model(BaseModel):
                 f"{where} has format version {content['version']}, and this dgmm reads version "
                 f"{VERSION}. Upgrade dgmm."
             )
-        return validate(cls, content | {"format": FORMAT}, lambda key: f"In {where}, {key}")
+        return validate(
+            cls,
+            {k: v for k, v in content.items() if v is not None} | {"format": FORMAT},
+            lambda key: f"In {where}, {key}",
+        )

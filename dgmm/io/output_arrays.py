@@ -122,7 +122,7 @@ class OutputArrays:
         return values.reshape(box.shape[0], self.planes, *box.shape[1:]).swapaxes(0, 1)
 
     def level_shape(self, level: int) -> Shape:
-        with reading(self.location):
+        with reading(self.location / LABELS):
             by_axis = dict(zip(self.axes, self.array(level, False).shape, strict=True))
         return tuple(by_axis.get(axis, 1) for axis in AXES)
 

@@ -57,12 +57,15 @@ class ImageOverlay:
 def image_overlay(given: Any, image: Image, numbered: bool) -> ImageOverlay:
     option = "--scribbles" if numbered else "--mask"
     name, source = open_source(given, Choice())
-    if source.colour.palette is not None and (numbered or not source.colour.palette[:3, 0].any()):
-        source = replace(source, colour=Colour())  # A label image's palette is only for show.
+    source = _as_stored(source, numbered)
     overlay = interpret(name, source, _axes(source, image))
     if overlay.shape != image.shape and image.shape[2:] in source.levels:
         level = list(source.levels).index(image.shape[2:])
-        overlay = interpret(name, open_source(given, Choice(level=level))[1], _axes(source, image))
+        overlay = interpret(
+            name,
+            _as_stored(open_source(given, Choice(level=level))[1], numbered),
+            _axes(source, image),
+        )
     (height, width), (full_height, full_width) = overlay.shape[2:], image.shape[2:]
     slack = max(full_height, full_width, height, width) * 1.5  # each side may have been rounded
     planes = zip(overlay.shape[:2], image.shape[:2], strict=True)
@@ -76,6 +79,14 @@ def image_overlay(given: Any, image: Image, numbered: bool) -> ImageOverlay:
             f"{image.describe()['shape']}. For {option} it must show the same field, at any scale."
         )
     return ImageOverlay(overlay, image.shape, numbered)
+
+
+def _as_stored(source: Source, numbered: bool) -> Source:
+    """Palettes and inversion are only for show, unless a mask's palette is what makes it grey."""
+    palette = source.colour.palette
+    if palette is not None and not numbered and (palette[:3] == palette[0]).all():
+        return source
+    return replace(source, colour=Colour(alpha=source.colour.alpha))
 
 
 def _axes(source: Source, image: Image) -> str | None:

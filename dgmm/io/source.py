@@ -59,6 +59,11 @@ class Choice:
 
     series: int | str | None = None
     level: int = 0
+    axes: str | None = None
+
+    @property
+    def stacked(self) -> bool:
+        return bool(self.axes) and str(self.axes)[0] != "y"
 
     def pick_series(
         self, file: object, names: Sequence[str], details: Sequence[str] = (), plate: bool = False

@@ -19,6 +19,7 @@ from dgmm.mixture.moments import Moments
 SupportType = Literal["uint8", "float32", "float64", "none"]
 Summing = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
 
+TOO_LARGE = "Some values are too large to square. If they stand for missing data, give --nodata."
 _COMPILED_TYPES = frozenset(map(np.dtype, ["u1", "u2", "i2", "f4"]))  # others are converted first
 _LN2 = float(np.log(2))
 # Data this far from its model, in squared standard deviations, cancels float32's digits away.
@@ -54,9 +55,7 @@ def moments(rows: Rows, mixture: Mixture, add_up: Summing = in_one_piece) -> Mom
             return result
     result = _moments(rows, mixture, np.float64, add_up)
     if not np.isfinite(result.second).all():
-        raise InputError(
-            "Some values are too large to square. If they stand for missing data, give --nodata."
-        )
+        raise InputError(TOO_LARGE)
     return result
 
 

@@ -35,6 +35,7 @@ def corrected_em(
     constraint: Constraint,
     stop: Stop,
     watch: Watcher = unwatched,
+    most_unaided: int = _MOST_UNAIDED,
 ) -> Fit:
     """A jump that does less than one plain step is sure to is dropped for that step."""
     iterations, doubt, failures, last_move = 0, 0, 0, None
@@ -73,7 +74,7 @@ def corrected_em(
         overshot = move > 0.7 * (last_move or np.inf)
         mixture = _between(mixture, solved.mixture) if overshot else solved.mixture
         safe, doubt, last_move = replace(safe, remaining=move), max(doubt - 1, 0), max(move, 1e-300)
-    if (left := min(stop.max_iter - iterations, _MOST_UNAIDED)) > 0:
+    if (left := min(stop.max_iter - iterations, most_unaided)) > 0:
         safe = accelerated_em(full, safe.mixture, constraint, Stop(stop.tol, left), watch)
         iterations += safe.iterations
     return replace(safe, iterations=iterations)

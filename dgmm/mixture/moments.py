@@ -105,9 +105,13 @@ class Constraint:
             np.linalg.cholesky(scaled - lowest[:, None, None] * np.eye(len(self.floor)))
         except np.linalg.LinAlgError:
             values, vectors = np.linalg.eigh(scaled)
-            lack = np.maximum(lowest[:, None] - values, 0)
-            vectors = vectors * np.sqrt(self.floor)[:, None] * np.sqrt(lack)[:, None, :]
-            return covariances + vectors @ vectors.transpose(0, 2, 1)
+            # Cancellation can leave large negative eigenvalues, so the matrix is built anew.
+            raised = np.maximum(
+                values, np.maximum(lowest, np.abs(values[:, 0]) / _WIDEST_RATIO)[:, None]
+            )
+            vectors = vectors * np.sqrt(self.floor)[:, None] * np.sqrt(raised)[:, None, :]
+            healthy = (values[:, 0] >= lowest)[:, None, None]
+            return np.where(healthy, covariances, vectors @ vectors.transpose(0, 2, 1))
         return covariances
 
 

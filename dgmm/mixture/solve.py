@@ -25,6 +25,7 @@ DEFAULT_MAX_ITER = {"auto": 30_000, "plain": 1_000}
 _FEWER_ROWS = 2**16
 _BINS = 2**11
 _MOST_FOR_NEWTON = 32  # components; a Jacobian costs six E-steps for each
+_MOST_SLOW_STEPS = 1500  # on all the rows in memory, when fewer of them will not do
 _CLOSE = 0.02  # in mean log-likelihood
 
 
@@ -105,13 +106,15 @@ def converge(
     ) -> Fit:
         if not thinned:
             return innermost(e_step, start, constraint, stop, watch)
-        return corrected_em(e_step, on_fewer, innermost, start, constraint, stop, watch)
+        return corrected_em(
+            e_step, on_fewer, innermost, start, constraint, stop, watch, _MOST_SLOW_STEPS
+        )
 
     if data.exact:
         return in_memory(on_rows, mixture, constraint, stop, watch)
     # The sample's own fixed point is only a start, so it need not be found precisely.
     rough = Stop(10 * max(stop.tol, DEFAULT_TOL), max(stop.max_iter // 4, 1))
-    first = in_memory(on_rows, mixture, constraint, rough)
+    first = in_memory(on_rows, mixture, constraint, rough, watch)
     rest = replace(stop, max_iter=max(stop.max_iter - first.iterations, 1))
     full = corrected_em(data.full, on_rows, in_memory, first.mixture, constraint, rest, watch)
     return replace(full, iterations=first.iterations + full.iterations)

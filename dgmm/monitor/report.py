@@ -73,7 +73,7 @@ def _curve(title: str, left: str, right: str, values: list[float]) -> Chart:
 
 def _fit_charts(training: Json) -> list[Chart]:
     charts = []
-    if len(curve := training.get("curve", [])) > 1:
+    if len(curve := training.get("curve") or []) > 1:
         charts.append(
             _curve(
                 "Log-likelihood per pixel, step by step",
@@ -106,7 +106,7 @@ def report(
     """`own_histograms` are this image's, where the model's are those of other images."""
     model = Model.load(record["model"])
     colours = [segment["color"] for segment in record["segments"]]
-    histograms = own_histograms or model.training.get("histograms", [])
+    histograms = own_histograms or model.training.get("histograms") or []
     return render(
         "report.html",
         record=record,

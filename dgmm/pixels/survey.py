@@ -125,7 +125,8 @@ class Surveyor:
             part[axis] = slice(cuts[strip], cuts[strip + 1], part[axis].step)
             inside, valid = planes[:, *part], True if tile.valid is None else tile.valid[*part]
             sums[strip, 0] += np.count_nonzero(np.broadcast_to(valid, inside.shape[1:]))
-            sums[strip, 1:] += [plane.sum(dtype=np.float64, where=valid) for plane in inside]
+            with np.errstate(over="ignore"):  # Such values are refused once the survey is in.
+                sums[strip, 1:] += [plane.sum(dtype=np.float64, where=valid) for plane in inside]
 
 
 def _valid_only(chosen: np.ndarray, tile: Block) -> np.ndarray:

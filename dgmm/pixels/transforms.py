@@ -34,7 +34,7 @@ def optical_density(values: np.ndarray, white: float) -> np.ndarray:
 
 
 def log(values: np.ndarray, offset: float) -> np.ndarray:
-    return np.log(np.maximum(values, 0) + np.float32(offset))
+    return np.log1p(np.maximum(values, 0) / np.float32(offset))
 
 
 def arcsinh(values: np.ndarray, cofactor: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import dask.array as da
@@ -7,12 +8,14 @@ import numpy as np
 import pydantic_zarr.v2
 import pytest
 import zarr
+from dask import delayed
 from ome_zarr_models import v04, v05
 
 import dgmm
 from dgmm.io.pyramid import Pyramid, grow_block
 from dgmm.pixels.boxes import Box, Grid
 from tests.helpers import (
+    ROOT,
     arrays_in,
     assert_same_output,
     paint,
@@ -24,8 +27,9 @@ from tests.helpers import (
     write_ome_zarr,
 )
 
-# ome-zarr-models 1.6 leaves this one class incomplete under pydantic 2.14.
-v04.Labels.model_rebuild(_types_namespace={"GroupSpec": pydantic_zarr.v2.GroupSpec})
+# ome-zarr-models 1.6 leaves these classes incomplete under pydantic 2.14.
+for incomplete in (v04.Labels, v04.Image, v04.ImageLabel):
+    incomplete.model_rebuild(_types_namespace=vars(pydantic_zarr.v2))
 
 
 @pytest.mark.parametrize("axes", ["yx", "zyx", "tyx", "tzyx"])
@@ -50,6 +54,17 @@ def test_outputs_are_valid_ome_zarr(version, models, axes):
     np.testing.assert_array_equal(group["0"][:].argmax(axis=int("t" in axes)), classes)
     assert len(snapshot("out")) <= result.record["plan"]["files"]
     assert os.listdir() == ["out"]
+
+
+def test_what_format_version_1_stored_still_opens():
+    stored = ROOT / "tests/stored/version-1"
+    image = (np.arange(48).reshape(6, 8) * 5).astype("u1")
+    result = dgmm.open(stored / "output.zarr")
+    again = dgmm.apply(stored / "model.json", image, pixel_size=0.5)
+    np.testing.assert_array_equal(result.labels, (image > 117) + 1)
+    np.testing.assert_allclose(result.support, again.support, atol=0.51 / 255)
+    assert [row["size"] for row in result.segments] == [row["size"] for row in again.segments]
+    result.export("report.html")
 
 
 def test_without_support_only_labels_are_written(slide_file):
@@ -185,6 +200,27 @@ def test_changed_arrays_are_other_inputs():
         stored[:] = image
         with pytest.raises(dgmm.InputError, match="--overwrite"):
             dgmm.segment(given, name, k=3)
+
+
+def test_a_dask_array_whose_file_has_changed_is_another_input():
+    def lazy():
+        return da.from_delayed(delayed(np.load, pure=True)("a.npy"), (200, 260, 3), "u1")
+
+    np.save("a.npy", slide()[0])
+    first = dgmm.segment(lazy(), "out", k=3).record
+    assert dgmm.segment(lazy(), "out", k=3).record["seconds"] == first["seconds"]
+    np.save("a.npy", slide(seed=1)[0])
+    with pytest.raises(dgmm.InputError, match="--overwrite"):
+        dgmm.segment(lazy(), "out", k=3)
+    np.testing.assert_array_equal(
+        dgmm.segment(lazy(), "out", k=3, overwrite=True).labels, slide(seed=1)[1]
+    )
+
+
+def test_an_output_that_has_lost_its_labels_is_made_again(slide_file):
+    dgmm.segment(slide_file, "out", k=3)
+    shutil.rmtree("out/labels")
+    np.testing.assert_array_equal(dgmm.segment(slide_file, "out", k=3).labels, slide()[1])
 
 
 @pytest.mark.parametrize("with_model", [False, True])

@@ -1,6 +1,9 @@
 """Every layout gives the pixels that were put in."""
 
+import io
 import json
+import re
+import struct
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +12,7 @@ import numpy as np
 import openslide
 import PIL.Image
 import pytest
+import rasterio
 import tifffile
 import xarray
 import zarr
@@ -146,6 +150,57 @@ def test_transparent_absent_and_masked_pixels_are_left_out(kind):
     assert [row["pixels"] for row in result.segments] == [row["pixels"] for row in cropped.segments]
 
 
+@pytest.mark.parametrize("kind", ["booleans.tif", "viridis.png", "white-first.png"])
+def test_masks_as_other_programs_save_them(kind):
+    shown = np.repeat([np.arange(90) < 20], 60, axis=0)
+    if kind.endswith(".tif"):
+        tifffile.imwrite(kind, shown)
+    else:
+        picture = PIL.Image.fromarray((shown ^ (kind == "white-first.png")).astype("u1"))
+        picture.putpalette(
+            [68, 1, 84, 253, 231, 37] if kind == "viridis.png" else [255] * 3 + [0] * 3
+        )
+        picture.save(kind)
+    np.testing.assert_array_equal(labels_of(noise((60, 90)), k=1, mask=kind), shown)
+
+
+@pytest.mark.parametrize("kind", ["lerc", "sidecar", "declared", "xarray", "zarr"])
+def test_missing_data_as_gdal_and_xarray_declare_it(kind):
+    values, shown = noise((60, 90), "float32"), np.repeat([np.arange(90) < 20], 60, axis=0)
+    model, given = dgmm.fit(values, k=1, nodata=-1), "a.tif"
+    values[~shown] = np.nan if kind == "lerc" else -999
+    if kind == "xarray":
+        given = xarray.DataArray(values, dims=["y", "x"], attrs={"_FillValue": -999})
+    elif kind == "zarr":
+        zarr.create_array(
+            given := "a.zarr",
+            data=values,
+            fill_value=-999,
+            zarr_format=2,
+            attributes={"_ARRAY_DIMENSIONS": ["y", "x"]},
+        )
+    else:
+        place = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(10, -10)}
+        options = {"lerc": {"compress": "lerc"}, "declared": {"nodata": -999}}.get(kind, {})
+        with (
+            rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False),
+            rasterio.open(
+                given, "w", "GTiff", 90, 60, 1, dtype="float32", **place, **options
+            ) as file,
+        ):
+            file.write(values, 1)
+            if kind == "sidecar":
+                file.write_mask(shown)
+    np.testing.assert_array_equal(dgmm.apply(model, given).labels, shown)
+
+
+def test_planes_appended_one_by_one_stack_when_asked():
+    for plane in (volume := noise((5, 20, 30))):
+        tifffile.imwrite("a.tif", plane, append=True)
+    np.testing.assert_array_equal(read("a.tif", axes="zyx")[1][0, 0], volume)
+    np.testing.assert_array_equal(read("a.tif", series=3)[1][0, 0, 0], volume[3])
+
+
 def test_every_coding_of_colour_gives_the_true_rgb():
     image = paint(patches((256, 256), 3, size=64), COLOURS, 2)
     tifffile.imwrite(
@@ -212,6 +267,77 @@ def test_qptiff():
     image, pixels = read("a.qptiff", level=1)
     np.testing.assert_array_equal(pixels[:, 0, 0], values[:, ::2, ::2])
     assert (image.channels, image.pixel_size_um) == (("DAPI", "CD3"), [1, 1])
+
+
+def test_ndpi():
+    """One JPEG, which restart markers cut into pieces that can be decoded alone."""
+    buffer = io.BytesIO()
+    PIL.Image.fromarray(slide((64, 256))[0]).save(
+        buffer, "jpeg", subsampling=0, restart_marker_blocks=8
+    )
+    jpeg = buffer.getvalue()
+    scan = jpeg.index(b"\xff\xda") + 14
+    starts = [
+        scan,
+        *(scan + found.end() for found in re.finditer(rb"\xff[\xd0-\xd7]", jpeg[scan:])),
+    ]
+    blobs = [
+        jpeg,
+        struct.pack("<3H", 8, 8, 8),
+        b"Hamamatsu\0",
+        struct.pack("<2I", 20_000, 1),
+        np.uint32(starts).tobytes(),
+    ]
+    at = np.cumsum([12, *map(len, blobs)]).tolist()
+    tags = [(256, 4, 1, 256), (257, 4, 1, 64), (258, 3, 3, at[1]), (259, 3, 1, 7), (262, 3, 1, 6)]
+    tags += [
+        (271, 2, 10, at[2]),
+        (273, 4, 1, at[0]),
+        (277, 3, 1, 3),
+        (278, 4, 1, 64),
+        (279, 4, 1, len(jpeg)),
+    ]
+    tags += [(282, 5, 1, at[3]), (283, 5, 1, at[3]), (296, 3, 1, 3), (65420, 4, 1, 1)]
+    tags += [(65421, 11, 1, int(np.float32(20).view("u4"))), (65426, 4, len(starts), at[4])]
+    page = struct.pack("<H", len(tags)) + b"".join(struct.pack("<HHII", *tag) for tag in tags)
+    Path("a.ndpi").write_bytes(
+        b"II*\0" + struct.pack("<Q", at[5]) + b"".join(blobs) + page + bytes(8 + 4 * len(tags))
+    )
+    image, pixels = read("a.ndpi")
+    assert (image.source.format, image.unit, image.pixel_size_um) == (
+        "NDPI",
+        (1, 1, 8, 64),
+        [0.5, 0.5],
+    )
+    np.testing.assert_allclose(
+        np.moveaxis(pixels[:, 0, 0], 0, -1), imagecodecs.jpeg8_decode(jpeg), atol=1
+    )
+
+
+def test_lsm():
+    values = noise((3, 4, 40, 50), "uint16")
+    info = np.zeros(1, tifffile.TIFF.CZ_LSMINFO)
+    fields = {"MagicNumber": 0x400494C, "StructureSize": info.nbytes, "DimensionTime": 1}
+    fields |= dict(
+        zip(
+            ["DimensionZ", "DimensionChannels", "DimensionY", "DimensionX"],
+            values.shape,
+            strict=True,
+        )
+    )
+    for name, value in (
+        fields | {"VoxelSizeX": 2e-7, "VoxelSizeY": 2e-7, "VoxelSizeZ": 1e-6}
+    ).items():
+        info[name] = value
+    with tifffile.TiffWriter("a.lsm") as writer:
+        common = {"planarconfig": "separate", "metadata": None}
+        for z, planes in enumerate(values):
+            tags = [] if z else [(34412, "B", info.nbytes, info.tobytes())]
+            writer.write(planes, photometric="minisblack", extratags=tags, **common)
+            writer.write(noise((3, 16, 16)), photometric="rgb", subfiletype=1, **common)
+    image, pixels = read("a.lsm")
+    np.testing.assert_array_equal(pixels[:, 0], values.swapaxes(0, 1))
+    assert (image.source.format, image.aspect) == ("LSM", pytest.approx((5, 1, 1)))
 
 
 def test_philips():

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -79,12 +80,20 @@ class InMemory:
         ]
 
 
+def fill_value(attributes: Any) -> float | None:
+    """No-data, as xarray and netCDF declare it."""
+    value = attributes.get("_FillValue")
+    return float(value) if isinstance(value, Real) else None
+
+
 def from_memory(given: Any) -> Source:
-    if hasattr(given, "dims") and hasattr(given, "coords"):
+    if hasattr(given, "dims") and hasattr(given, "dtype"):
         axes = "".join(map(axis_letter, given.dims))
         named = [dim for dim in given.dims if axis_letter(dim) == "c" and dim in given.coords]
         names = [str(name) for name in given.coords[named[0]].values] if named else []
-        return replace(from_memory(given.data), axes=axes, channel_names=names)
+        return replace(
+            from_memory(given.data), axes=axes, channel_names=names, nodata=fill_value(given.attrs)
+        )
     if not (hasattr(given, "shape") and hasattr(given, "dtype")):
         raise InputError(f"An image is a path or an array, but this is a {type(given).__name__}.")
     if np.isnan(given.shape).any():

@@ -16,21 +16,21 @@ def is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
 
 
-def open_source(given: Any, choice: Choice, axes: str | None = None) -> tuple[str, Source]:
+def open_source(given: Any, choice: Choice) -> tuple[str, Source]:
     """A name for the input, fit to show and store, and what it holds."""
     if not is_path(given):
         name, source = "the array", arrays.from_memory(given)
     else:
         location = Location.of(given)
         with reading(location):
-            name, source = str(location), _open_path(location, choice, axes)
+            name, source = str(location), _open_path(location, choice)
     if not source.series:
         choice.pick_series(name, ["the only one"])
     choice.pick_level(name, source.levels or [()])
     return name, source
 
 
-def _open_path(location: Location, choice: Choice, axes: str | None) -> Source:
+def _open_path(location: Location, choice: Choice) -> Source:
     if location.is_folder():
         if zarr_images.is_zarr(location):
             return zarr_images.read(location, choice)
@@ -42,7 +42,7 @@ def _open_path(location: Location, choice: Choice, axes: str | None) -> Source:
         members = [Location(protocol + path) for path in location.fs.glob(location.path)]
     else:
         return read_file(location, choice)
-    return slices.read(location, members, read_file, choice, axes)
+    return slices.read(location, members, read_file, choice)
 
 
 def read_file(location: Location, choice: Choice) -> Source:

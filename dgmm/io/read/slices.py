@@ -71,9 +71,7 @@ def _kind(source: Source) -> str:
     return f"{source.stored.dtype.name} of shape {source.stored.shape}{inverted}"
 
 
-def read(
-    place: Location, members: list[Location], reader: Reader, choice: Choice, axes: str | None
-) -> Source:
+def read(place: Location, members: list[Location], reader: Reader, choice: Choice) -> Source:
     members = sorted(
         (m for m in members if is_image_name(m.name)), key=lambda m: natural_key(m.url)
     )
@@ -92,7 +90,7 @@ def read(
         stored=_Stack(tuple(members), first, reader, choice),
         axes=("?" if letter in plane else letter) + plane,
         rulers={axis + 1: ruler for axis, ruler in first.rulers.items()},
-        channel_names=names if axes and axes[0] == "c" else first.channel_names,
+        channel_names=names if str(choice.axes).startswith("c") else first.channel_names,
         files=tuple(members),
         warnings=first.warnings + warnings,
         axes_hint=hint,

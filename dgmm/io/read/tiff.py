@@ -67,11 +67,19 @@ def first_file_of(companion: Location) -> Location:
 def _open(location: Location, version: str, choice: Choice) -> tuple[Source, Pages]:
     def scan() -> tuple[Source, Pages]:
         with strictly(location), _tiff_file(location) as (tiff, xml, files):
-            return _scan(
-                tiff, xml, files, _TiffArray(location, version, choice, (), np.dtype("u1"), (), ())
-            )
+            if _is_appended_stack(tiff, choice):
+                with _plain_tiff(location, is_shaped=False) as pages:
+                    return _scan(pages, None, [], location, version, choice)
+            return _scan(tiff, xml, files, location, version, choice)
 
     return _opened.get((location, version, choice), scan)
+
+
+def _is_appended_stack(tiff: Any, choice: Choice) -> bool:
+    """Planes written one by one look like separate images, until --axes asks for a stack."""
+    if choice.series is not None or not tiff.is_shaped or not choice.stacked:
+        return False
+    return len(tiff.series) == len(tiff.pages) > 1 and len({s.shape for s in tiff.series}) == 1
 
 
 @contextmanager
@@ -112,9 +120,13 @@ def _plain_tiff(location: Location, **options: Any) -> Iterator[Any]:
 
 
 def _scan(
-    tiff: Any, xml: str | None, files: list[Location], stored: _TiffArray
+    tiff: Any,
+    xml: str | None,
+    files: list[Location],
+    location: Location,
+    version: str,
+    choice: Choice,
 ) -> tuple[Source, Pages]:
-    location, choice = stored.location, stored.choice
     _require_whole(tiff, xml, location)
     images = _images(tiff)
     names = [f"{series.name or 'image'}{suffix}" for _, series, _, suffix in images]
@@ -125,7 +137,13 @@ def _scan(
     index, series, position, _ = images[choice.pick_series(location, names, details)]
     level = choice.pick_level(location, series.levels)
     pages, axes = _pages(level, position, location)
-    pages = replace(pages, mask=_mask(tiff, level, location))
+    mask, beside = _mask(tiff, level, location), Location(f"{location.url}.msk")
+    if mask is None and series.keyframe.is_geotiff and location.local and beside.exists():
+        with _plain_tiff(beside) as masks:
+            mask, files = _mask(masks, level, beside, flagged=False), [*files, beside]
+        if mask is None:
+            raise InputError(f"{beside} has no mask for this level of {location}. Use --level 0.")
+    pages = replace(pages, mask=mask)
     kept = tuple(a for a, n in enumerate(pages.shape) if n > 1 or axes[a] in "yx")
     shape, unit = (tuple(each[axis] for axis in kept) for each in (pages.shape, pages.unit))
     letters = "".join(axes[axis] for axis in kept)
@@ -135,7 +153,7 @@ def _scan(
     colour = tiff_tags.colour(level.keyframe, tiff.is_imagej or tiff.is_lsm)
     source = Source(
         next((name for flag, name in _DIALECTS.items() if getattr(tiff, f"is_{flag}")), "TIFF"),
-        replace(stored, shape=shape, dtype=level.keyframe.dtype, unit=unit, kept=kept),
+        _TiffArray(location, version, choice, shape, level.keyframe.dtype, unit, kept),
         letters,
         {axis: rulers[letter] for axis, letter in enumerate(letters) if letter in rulers},
         described.origin,
@@ -242,11 +260,13 @@ def _pages(series: Any, position: dict[str, int], location: Location) -> tuple[P
     return Pages([pages[index] for index in order.ravel()], order.shape), axes
 
 
-def _mask(tiff: Any, level: Any, location: Location) -> Page | None:
-    """GDAL's internal mask for this level."""
+def _mask(tiff: Any, level: Any, location: Location, flagged: bool = True) -> Page | None:
+    """GDAL's mask for this level. Inside the image's own file, it is flagged as one."""
     for series in tiff.series:
         for each in series.levels:
             key = each.keyframe
-            if key.subfiletype & 4 and key.shaped[2:4] == level.keyframe.shaped[2:4]:
+            if (key.subfiletype & 4 or not flagged) and key.shaped[2:4] == level.keyframe.shaped[
+                2:4
+            ]:
                 return _page(key, location)
     return None

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import imagecodecs
 import numpy as np
 
 from dgmm.errors import InputError
@@ -22,7 +23,7 @@ from dgmm.pixels.boxes import Box, Grid, Shape, ceil_divide
 
 JPEG = (6, 7, 33007, 34892)
 JPEG_2000 = (33003, 33004, 33005, 34712)
-_APERIO_YCBCR = 33003
+_APERIO_YCBCR, _LERC = 33003, 34887
 _MOST_JOINED_BYTES = 2**24
 # In a JPEG scan, 0xFF is followed by 0, a restart, or a marker between or after scans.
 _STRAY_MARKER = re.compile(rb"\xff[^\x00\xc4\xd0-\xd7\xd9-\xdd\xff]")
@@ -192,6 +193,10 @@ class Page:
             )[0]
         except Exception as error:
             raise ValueError(f"tile or strip {index} cannot be decoded: {error}") from None
+        if key.compression == _LERC and decoded.dtype.kind == "f":  # which keeps NaN as a mask
+            present = imagecodecs.lerc_decode(data, masks=True)[1]
+            if present is not None:
+                decoded[~present.reshape(decoded.shape[:-1])] = np.nan
         # The codec converts subsampled YCbCr by itself, and cannot know of any other.
         if key.compression == _APERIO_YCBCR and decoded.shape[-1] == 3 and data[46:48] == b"\1\1":
             return np.moveaxis(ycbcr_to_rgb(np.moveaxis(decoded, -1, 0)), 0, -1)

@@ -117,7 +117,10 @@ def colour(page: Any, display_palette: bool) -> Colour:
         table = np.asarray(page.colormap)
         return of_palette((table >> 8 if table.max() > 255 else table).astype(np.uint8), alpha)
     black = None
-    if page.photometric == 0 and page.dtype.kind in "bu" and not display_palette:
+    from_booleans = (
+        page.dtype == bool and page.software == "tifffile.py"
+    )  # which it tags as inverted
+    if page.photometric == 0 and page.dtype.kind in "bu" and not (display_palette or from_booleans):
         black = 2**page.bitspersample - 1
     converted = page.compression in JPEG + JPEG_2000
     space: Any = {6: None if converted else "ycbcr", 8: "cielab"}.get(page.photometric)

@@ -13,6 +13,7 @@ from dgmm.errors import InputError
 from dgmm.io.geometry import Ruler, length_unit
 from dgmm.io.locations import Location, reading
 from dgmm.io.read import ome_xml
+from dgmm.io.read.arrays import fill_value
 from dgmm.io.source import Choice, Pixels, Recent, Source, axis_letter
 from dgmm.pixels.boxes import Box, Shape
 
@@ -130,7 +131,10 @@ def _plain_array(location: Location, metadata: Json, attributes: Json) -> Source
     stored = _ZarrArray(location)
     dims = metadata.get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
     axes = "".join(map(axis_letter, dims or [None] * len(stored.shape)))
-    return Source(f"Zarr {metadata['zarr_format']}", stored, axes, files=(location,))
+    if "_ARRAY_DIMENSIONS" in attributes:  # In Zarr 2, xarray keeps no-data as the fill value.
+        attributes = {"_FillValue": metadata["fill_value"] or None} | attributes
+    kind = f"Zarr {metadata['zarr_format']}"
+    return Source(kind, stored, axes, nodata=fill_value(attributes), files=(location,))
 
 
 def _multiscale(location: Location, ome: Json, choice: Choice) -> Source:
