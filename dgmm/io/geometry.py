@@ -46,6 +46,9 @@ class Ruler:
     step: float = 1.0
     offset: float = 0.0
     unit: str | None = None
+    # The scale and shift, already in the above, that a source declares for all its levels at once.
+    # Some viewers apply only those, so an output must declare them in the same place.
+    frame: tuple[float, float] = (1.0, 0.0)
 
     @classmethod
     def measured(cls, step: float | str | None, unit: object = "micrometer") -> Ruler:

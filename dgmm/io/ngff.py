@@ -32,6 +32,11 @@ def support_axes(axes: str) -> str:
     return "tc" + axes[1:] if axes[0] == "t" else "c" + axes
 
 
+def _transforms(scale: Sequence[float], shift: Sequence[float]) -> Json:
+    steps = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": shift}]
+    return {"coordinateTransformations": steps}
+
+
 def _multiscales(
     name: str, axes: str, rulers: Sequence[Ruler], pyramid: Pyramid, method: str
 ) -> Json:
@@ -40,17 +45,17 @@ def _multiscales(
     for level in range(len(pyramid.levels)):
         factors = dict(zip(AXES, pyramid.scale(level), strict=True))
         scaled = [by_axis[axis].coarser(factors.get(axis, 1)) for axis in axes]
-        transforms = [
-            {"type": "scale", "scale": [ruler.step for ruler in scaled]},
-            {"type": "translation", "translation": [ruler.offset for ruler in scaled]},
-        ]
-        datasets.append({"path": str(level), "coordinateTransformations": transforms})
+        steps = [ruler.step / ruler.frame[0] for ruler in scaled]
+        offsets = [(ruler.offset - ruler.frame[1]) / ruler.frame[0] for ruler in scaled]
+        datasets.append({"path": str(level)} | _transforms(steps, offsets))
+    frames = [by_axis[axis].frame for axis in axes]
+    shared = _transforms(*zip(*frames, strict=True)) if set(frames) != {(1, 0)} else {}
     described = [
         {"name": axis, "type": _AXIS_TYPES.get(axis, "space")}
         | ({"unit": by_axis[axis].unit} if by_axis[axis].unit else {})
         for axis in axes
     ]
-    return {"name": name, "axes": described, "datasets": datasets, "type": method}
+    return {"name": name, "axes": described, "datasets": datasets, "type": method} | shared
 
 
 def attributes(version: str, content: Json) -> Json:

@@ -92,7 +92,8 @@ def converge(
 
     Up to three levels correct each other: every pixel, the rows in memory, and fewer of those.
     """
-    innermost = ridge_em if mixture.d == 1 and mixture.k <= _MOST_FOR_NEWTON else accelerated_em
+    by_newton = mixture.d == 1 and mixture.k <= _MOST_FOR_NEWTON and stop.tol <= 10 * DEFAULT_TOL
+    innermost = ridge_em if by_newton else accelerated_em
     thinned = len(data.fewer) < len(data.rows)
     on_fewer = data.e_step_over(data.fewer)
     on_rows = data.e_step_over(data.rows) if thinned else on_fewer

@@ -143,6 +143,19 @@ def test_labels_lie_where_their_source_does(level):
     assert sum(row["size"] for row in result.segments) == pytest.approx(12 * 20 * 25e-9)
 
 
+def test_a_transform_for_all_levels_stays_where_viewers_look_for_it():
+    write_ome_zarr("a.zarr", [slide()[0][..., 0]], "yx", [0.5, 0.5], [1, 2])
+    group = zarr.open_group("a.zarr")
+    ome = group.attrs["ome"]
+    shared = [{"type": "scale", "scale": [2, 2]}, {"type": "translation", "translation": [70, 90]}]
+    ome["multiscales"][0]["coordinateTransformations"] = shared
+    group.attrs["ome"] = ome
+    assert dgmm.segment("a.zarr", "out", k=2).record["image"]["pixel_size_um"] == [1, 1]
+    labels = zarr.open_group("out/labels/segments").attrs["ome"]["multiscales"][0]
+    assert labels["coordinateTransformations"] == shared
+    np.testing.assert_allclose(transforms("out/labels/segments", 0), transforms("a.zarr", 0))
+
+
 @pytest.mark.parametrize(
     "output", ["data/slide.tif", "data", "link", "papers", "papers/notes.txt", "other.zarr"]
 )

@@ -141,7 +141,7 @@ def _multiscale(location: Location, ome: Json, choice: Choice) -> Source:
     multiscale = ome["multiscales"][0]
     dataset = choice.pick_level(location, multiscale["datasets"])
     stored = _ZarrArray(location / dataset["path"])
-    transforms = dataset.get("coordinateTransformations", [])
+    transforms, shared = dataset.get("coordinateTransformations", []), []
     if "coordinateSystems" in multiscale:  # 0.6, whose wider transforms lead to other systems
         output = transforms[0].get("output") if transforms else None
         name = output.get("name") if isinstance(output, dict) else output
@@ -149,15 +149,17 @@ def _multiscale(location: Location, ome: Json, choice: Choice) -> Source:
         axes = next((system for system in systems if system["name"] == name), systems[0])["axes"]
     else:
         axes = multiscale.get("axes", "tczyx"[-len(stored.shape) :])
-        transforms = transforms + multiscale.get("coordinateTransformations", [])
+        shared = multiscale.get("coordinateTransformations", [])
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in axes]
     kinds = {"time": "t", "channel": "c"}
     letters = "".join(kinds.get(axis.get("type"), axis_letter(axis["name"])) for axis in axes)
     if len(letters) != len(stored.shape):
         raise ValueError(f"it names {len(letters)} axes for an array with {len(stored.shape)}")
-    scale, offset = _compose(transforms, np.ones(len(axes)), np.zeros(len(axes)))
+    identity = np.ones(len(axes)), np.zeros(len(axes))
+    scale, offset = _compose(transforms + shared, *identity)
+    frames = map(tuple, np.transpose(_compose(shared, *identity)).tolist())
     units = [length_unit(axis.get("unit")) or axis.get("unit") for axis in axes]
-    rulers = map(Ruler, scale.tolist(), offset.tolist(), units)
+    rulers = map(Ruler, scale.tolist(), offset.tolist(), units, frames)
     plane = [letters.find("y"), letters.find("x")]
     shapes = [node(location / level["path"])[0] for level in multiscale["datasets"]]
     return Source(
