@@ -19,7 +19,8 @@ from dgmm.io.locations import Location, redact
 from dgmm.io.lock import exclusive
 from dgmm.io.model_file import Model
 from dgmm.job_file import Item, Job, find_items, output_names
-from dgmm.pipeline import Run, fingerprint_of
+from dgmm.pipeline import Run
+from dgmm.records import fingerprint_of
 from dgmm.session import Session, explaining_failures
 
 Json = dict[str, Any]

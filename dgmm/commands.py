@@ -24,7 +24,8 @@ from dgmm.io.source import listing
 from dgmm.monitor.log import printable
 from dgmm.monitor.terminal import listeners, print_facts, print_table
 from dgmm.options import Options
-from dgmm.pipeline import Run, fit_facts
+from dgmm.pipeline import Run
+from dgmm.records import fit_record
 from dgmm.session import Session, explaining_failures, session
 
 Json = dict[str, Any]
@@ -61,15 +62,7 @@ def fit(images: tuple[str, ...], output: str, options: Options) -> None:
             record = pooling.dry_run(pool, options, running)
         else:
             model = pooling.fit_to_file(pool, options, running, Location.of(output))
-            described = pool[0].describe() | {"valid_pixels": model.training["valid_pixels"]}
-            record = {
-                "format": "dgmm-run",
-                "version": 1,
-                "complete": True,
-                "image": described,
-                "model": model.to_json(),
-            }
-            record |= {"fit": fit_facts(model), "warnings": model.training["warnings"]}
+            record = fit_record(pool[0], model)
     _show(record, options)
 
 

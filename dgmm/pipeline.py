@@ -2,67 +2,34 @@
 
 from __future__ import annotations
 
-import os
 import time
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from typing import Any
 
-from dgmm import measures
 from dgmm.engine.blocks import Blocks
 from dgmm.engine.events import Progress
 from dgmm.engine.labelling import Ledger, count_only, reconcile, write_pyramid
 from dgmm.engine.plan import Plan
-from dgmm.errors import InputError
-from dgmm.inputs import conform_to_model, files_of, fingerprint, open_image
+from dgmm.errors import InputError, no_valid_pixel
+from dgmm.inputs import conform_to_model, files_of, open_image
 from dgmm.io import ngff
 from dgmm.io.image import Image
 from dgmm.io.journal import Journal
 from dgmm.io.locations import Location
 from dgmm.io.lock import exclusive
 from dgmm.io.model_file import Model
-from dgmm.io.output import FORMAT, JOURNAL, VERSION, Output
+from dgmm.io.output import JOURNAL, Output
 from dgmm.io.output_arrays import LABELS, OutputArrays
 from dgmm.io.pyramid import Pyramid
-from dgmm.io.read.detect import is_path
 from dgmm.options import Options
 from dgmm.pixels.block import count_valid
 from dgmm.pixels.classify import Tally
 from dgmm.planning import classifier_for, plan_for, plan_record
+from dgmm.records import fingerprint_of, run_record, settings_of, unfinished_record
 from dgmm.session import Session
-from dgmm.training import check_start, most_segments, starting_model, train
-from dgmm.version import __version__
+from dgmm.training import check_start, most_segments, train
 
 Json = dict[str, Any]
-
-
-def settings_of(options: Options, *groups: str) -> Json:
-    """Options as a record keeps them: files by name, and arrays and models by a word."""
-
-    def plain(name: str, value: Any) -> Any:
-        if isinstance(value, float):
-            return value if value - value == 0 else str(value)
-        if value is None or isinstance(value, bool | int | tuple):
-            return value
-        if not is_path(value):
-            return f"a {type(value).__name__}"
-        return str(Location.of(value)) if name in ("mask", "scribbles") else os.fspath(value)
-
-    return {name: plain(name, value) for name, value in options.of_groups(*groups).items()}
-
-
-def fingerprint_of(images: list[Image], options: Options, model: Model | None, *groups: str) -> str:
-    """Files count by their content, so the way that their paths are spelled does not."""
-    settings = settings_of(options, "Input", *groups) | {"mask": None, "scribbles": None}
-    if start := model or starting_model(options):
-        settings["init"] = start.to_json()
-    return fingerprint(images, settings)
-
-
-def fit_facts(model: Model) -> Json:
-    """What a run record says of the fit."""
-    elsewhere = ("warnings", "images", "valid_pixels", "histograms", "component_scores")
-    return {key: value for key, value in model.training.items() if key not in elsewhere}
 
 
 @dataclass(eq=False)
@@ -134,22 +101,11 @@ class Run:
             seen, earlier = earlier, output.earlier_record(self._inputs)  # now it cannot change
             if earlier and earlier != seen and self._is_finished(earlier, identity, location):
                 return earlier, False
-            unfinished = bool(earlier and not earlier["complete"])
-            ours = bool(earlier and earlier["fingerprint"] == identity)
-            same = ours and unfinished and not (self._opaque and self.options.overwrite)
-            # If it is ours and complete, it has lost its labels, or a Dask array has changed.
-            changed = not ours or (self._opaque and not unfinished)
-            if (
-                earlier
-                and changed
-                and not (self.options.overwrite or (replace_unfinished and unfinished))
-            ):
-                raise InputError(
-                    f"{location} came from another input, model or settings. "
-                    "Give --overwrite to replace it, or choose another path."
-                )
+            state = earlier and self._state_to_resume(
+                earlier, identity, location, replace_unfinished
+            )
             try:
-                return self._write(output, identity, earlier, same), True
+                return self._write(output, identity, earlier, state), True
             except InputError:
                 if earlier is None and location.exists():
                     output.discard()
@@ -174,130 +130,89 @@ class Run:
         scores = [record["fit"]["log_likelihood"] for record in (earlier, again)]
         return counts[0] == counts[1] and abs(scores[0] - scores[1]) < 1e-6
 
-    def _write(self, output: Output, identity: str, earlier: Json | None, same: bool) -> Json:
-        started = time.monotonic()
+    def _state_to_resume(
+        self, earlier: Json, identity: str, location: Location, replace_unfinished: bool
+    ) -> Json | None:
+        """None to write afresh, if what is there may be replaced."""
+        ours, unfinished = earlier["fingerprint"] == identity, not earlier["complete"]
+        if ours and unfinished:
+            return None if self._opaque and self.options.overwrite else earlier.get("resume")
+        # Ours and complete, it has lost its labels, or else a Dask array has changed.
+        if (
+            (ours and not self._opaque)
+            or self.options.overwrite
+            or (replace_unfinished and unfinished)
+        ):
+            return None
+        raise InputError(
+            f"{location} came from another input, model or settings. "
+            "Give --overwrite to replace it, or choose another path."
+        )
+
+    def _write(
+        self, output: Output, identity: str, earlier: Json | None, state: Json | None
+    ) -> Json:
+        started, unfinished = time.monotonic(), unfinished_record(identity)
         plan, described = self.plan()
-        unfinished = {
-            "format": FORMAT,
-            "version": VERSION,
-            "complete": False,
-            "fingerprint": identity,
-        }
-        state = earlier.get("resume") if earlier and same else None
         if earlier is None:
             output.write_record(unfinished)
         self.session.require_visible([output.location])
         if state:
-            model = Model.load(state["model"])
-            pyramid = Pyramid.from_json(state["pyramid"])
+            model, pyramid = Model.load(state["model"]), Pyramid.from_json(state["pyramid"])
         else:
             # An earlier output stays whole until the new input has been read through.
-            model, pyramid = (
-                self.model(plan, Journal(output.location / JOURNAL, identity)),
-                plan.pyramid,
-            )
+            model = self.model(plan, Journal(output.location / JOURNAL, identity))
+            pyramid = plan.pyramid
             if self.given_model and earlier and earlier["complete"]:
                 self._read_through(plan)
-        segments = model.segments
-        self.progress.names = segments.names
-        self.progress.weights = [
-            segments.mixture.weights[members].sum() for members in segments.members
-        ]
-        planes = 0 if self.options.support == "none" else len(segments.names)
-        arrays = OutputArrays(
-            output.location, output.version, self.image.axes, planes, self.options.support
-        )
+            if earlier:
+                output.clear(unfinished)
+        record = self._record(model, self._label(output, unfinished, model, pyramid, state))
+        stored = {"ome_zarr": output.version, "support": self.options.support}
+        record |= {"fingerprint": identity, "plan": described}
+        record["output"] = stored | {"levels": len(pyramid.levels)}
+        record["seconds"] = round(time.monotonic() - started, 3)
+        place = self.image.axes, self.image.rulers, pyramid, record["segments"]
+        support = ngff.support_metadata(*place, self.options.support)
+        output.finish(record, ngff.label_metadata(*place), support)
+        return record
+
+    def _label(
+        self, output: Output, unfinished: Json, model: Model, pyramid: Pyramid, state: Json | None
+    ) -> Tally:
+        segments, progress, support = model.segments, self.progress, self.options.support
+        progress.names = segments.names
+        progress.weights = [segments.mixture.weights[each].sum() for each in segments.members]
+        planes = 0 if support == "none" else len(segments.names)
+        arrays = OutputArrays(output.location, output.version, self.image.axes, planes, support)
         fixed = {"model": model.to_json(), "pyramid": asdict(pyramid)}
+        blocks = len(pyramid.stages[0].blocks)
 
         def save(ledger: Ledger) -> None:
             output.write_record(unfinished | {"resume": fixed | ledger.to_json()})
 
         if state:
             ledger = reconcile(Ledger.from_json(state), arrays, pyramid)
-            self.progress.say(
-                f"Resuming with {len(ledger.done[0])} of {len(pyramid.stages[0].blocks)} blocks "
-                "written."
-            )
+            progress.say(f"Resuming with {len(ledger.done[0])} of {blocks} blocks written.")
         else:
-            if earlier:
-                output.clear(unfinished)
             arrays.create(pyramid)
             ledger = Ledger([set() for _ in pyramid.stages])
-        if len(pyramid.stages[0].blocks) > 1:
+        if blocks > 1:
             save(ledger)
-        classifier = classifier_for(self.image, model, self.options)
-        tally = write_pyramid(
-            self.image,
-            classifier,
-            arrays,
-            pyramid,
-            ledger,
-            save,
-            self.session.compute,
-            self.progress,
+        classifier, compute = classifier_for(self.image, model, self.options), self.session.compute
+        return write_pyramid(
+            self.image, classifier, arrays, pyramid, ledger, save, compute, progress
         )
-        record: Json = self._record(model, tally) | {"fingerprint": identity, "plan": described}
-        record["output"] = {
-            "ome_zarr": output.version,
-            "support": self.options.support,
-            "levels": len(pyramid.levels),
-        }
-        record["seconds"] = round(time.monotonic() - started, 3)
-        place = self.image.axes, self.image.rulers, pyramid, record["segments"]
-        certain = 1.0 if self.options.support == "float32" else 255
-        output.finish(
-            record,
-            ngff.label_metadata(*place),
-            ngff.support_metadata(*place, certain) if planes else None,
-        )
-        return record
 
     def _read_through(self, plan: Plan) -> None:
         self.progress.begin("checking the input", self.image.box.size)
         blocks = Blocks(self.image, plan.blocks, (0, 0, 0, 0), self.session.compute, self.progress)
         if not blocks.reduce("check", count_valid, sum, int, None):
-            raise self._no_valid_pixel()
-
-    def _no_valid_pixel(self) -> InputError:
-        return InputError(
-            f"{self.image.name} has no valid pixel. Check --nodata, --mask and --channels."
-        )
+            raise no_valid_pixel(self.image.name)
 
     def _record(self, model: Model, tally: Tally) -> Json:
-        table = measures.segment_table(self.image, model, tally)
-        valid = sum(row["pixels"] for row in table)
-        if not valid:
-            raise self._no_valid_pixel()
-        fit = fit_facts(model) | measures.fit_score(model, tally)
-        warnings = list(self.image.source.warnings)
-        if self.given_model:
-            fit = {
-                key: fit[key]
-                for key in ("converged", "log_likelihood", "misfit", "drift")
-                if key in fit
-            }
-            fit |= {"iterations": 0, "passes": 0}
-            if fit["drift"]:
-                warnings.append(
-                    "The image does not look like the model's training data. "
-                    "Check its staining and exposure."
-                )
-        else:
-            fit["drift"] = False
-            warnings += model.training["warnings"]
-        for warning in warnings:
+        settings = settings_of(self.options, "Input", *self._groups)
+        record = run_record(self.image, model, tally, settings, applied=bool(self.given_model))
+        for warning in record["warnings"]:
             self.progress.say(warning, "warning")
-        return {
-            "format": FORMAT,
-            "version": VERSION,
-            "complete": True,
-            "image": self.image.describe()
-            | {"valid_pixels": valid, "stamp": self.image.quick_stamp()},
-            "model": model.to_json(),
-            "fit": fit,
-            "segments": table,
-            "warnings": warnings,
-            "settings": settings_of(self.options, "Input", *self._groups),
-            "dgmm_version": __version__,
-            "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        }
+        return record

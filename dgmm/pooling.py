@@ -12,8 +12,8 @@ from dgmm.io.locations import Location
 from dgmm.io.lock import exclusive
 from dgmm.io.model_file import Model
 from dgmm.options import Options
-from dgmm.pipeline import fingerprint_of
 from dgmm.planning import plan_for, plan_record
+from dgmm.records import fingerprint_of
 from dgmm.session import Session
 from dgmm.training import check_start, most_segments, train
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dgmm import diagnosis
 from dgmm.engine.blocks import Blocks
 from dgmm.engine.events import Progress
 from dgmm.engine.fitting import Gathered, Part, Route, gather
@@ -13,16 +14,13 @@ from dgmm.inputs import conform_to_model, features_of, traits_of
 from dgmm.io.image import Image
 from dgmm.io.journal import Journal
 from dgmm.io.model_file import Model
-from dgmm.kernels.gaussians import posterior
-from dgmm.mixture import health
 from dgmm.mixture.em import Stop
 from dgmm.mixture.grouping import group, in_segment_order
-from dgmm.mixture.marginals import SHOWN_FEATURES, marginal
 from dgmm.mixture.marks import solve_with_marks
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Constraint
 from dgmm.mixture.selection import LARGEST_K
-from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Solution, require_enough_values, solve
+from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, require_enough_values, solve
 from dgmm.options import Options
 from dgmm.session import Session
 
@@ -148,13 +146,13 @@ def train(
         "log_likelihood": solution.fit.log_likelihood,
         "remaining_error": min(float(solution.fit.remaining), 1.0),
         "route": "plain" if options.method == "plain" else gathered.route,
-        "curve": _fewer_points(progress.curve),
+        "curve": diagnosis.fewer_points(progress.curve),
         "k_curve": solution.k_curve,
-        "component_scores": _component_scores(data.rows, mixture),
-        "histograms": _histograms(data.rows),
+        "component_scores": diagnosis.component_scores(data.rows, mixture),
+        "histograms": diagnosis.histograms(data.rows),
         "images": len(images),
         "valid_pixels": int(data.pixels),
-        "warnings": _warnings(
+        "warnings": diagnosis.warnings(
             solution, mixture, grouping, constraint, data.pixels, parts[0].features.raw
         ),
     }
@@ -201,76 +199,3 @@ def _brightness(gathered: Gathered, mixture: Mixture) -> np.ndarray:
     lifted = gathered.brightness - np.float64(gathered.brightness.min())
     weighted = Rows(rows.values, rows.masses * lifted / (lifted.max() or 1.0))
     return e_step_over(weighted)(mixture).mass / np.maximum(e_step_over(rows)(mixture).mass, 1e-300)
-
-
-def _component_scores(rows: Rows, mixture: Mixture) -> list[float]:
-    """The mean log-likelihood of each component's pixels, for later images to be held against."""
-    found = posterior(rows, mixture, np.array([mixture.k]), "none")
-    overall = found.log_likelihood / found.soft.sum()  # stands in for an empty component's
-    return np.divide(
-        found.likelihoods, found.soft, out=np.full(mixture.k, overall), where=found.soft > 0
-    ).tolist()
-
-
-def _histograms(rows: Rows) -> list[dict[str, Any]]:
-    """Of the first features, for the report to draw the fitted curves over."""
-    step = max(len(rows) // 2**18, 1)
-    return [
-        marginal(values, rows.masses[::step]) for values in rows.values[:SHOWN_FEATURES, ::step]
-    ]
-
-
-def _fewer_points(curve: list[float], most: int = 60) -> list[float]:
-    return [curve[round(at)] for at in np.linspace(0, len(curve) - 1, min(len(curve), most))]
-
-
-def _warnings(
-    solution: Solution,
-    mixture: Mixture,
-    grouping: np.ndarray,
-    constraint: Constraint,
-    pixels: float,
-    raw: bool,
-) -> list[str]:
-    def segments(components: np.ndarray) -> list[int]:
-        """Those whose components all have the fault."""
-        return sorted(set(grouping[components].tolist()) - set(grouping[~components].tolist()))
-
-    said = []
-    if not solution.fit.converged:
-        said.append(
-            f"The fit did not converge in {solution.fit.iterations} iterations, "
-            "so areas may be off. "
-            "Raise --max-iter, or ask for fewer segments."
-        )
-    empty = health.empty(mixture, pixels)
-    said += [
-        f"Segment {label} is empty: no pixel belongs to it. Ask for fewer."
-        for label in segments(empty)
-    ]
-    for label in segments(health.tiny(mixture, pixels) & ~empty):
-        said.append(
-            f"Segment {label} holds only a few stray pixels. "
-            "Leave them out with --nodata or --mask."
-        )
-    for label in segments(health.single_valued(mixture, constraint) & ~empty):
-        mean = mixture.means[grouping == label][0]
-        value = ", ".join(
-            f"{part:.6g}" for part in mean.round(0 if constraint.floor.min() > 0.08 else 6) + 0.0
-        )
-        said.append(
-            f"Segment {label} holds a single value{f' ({value})' if raw else ''}. "
-            "If that is padding or saturation, leave it out with --nodata."
-        )
-    for i, j in health.duplicates(mixture):
-        if grouping[i] != grouping[j]:
-            said.append(
-                f"Segments {grouping[i]} and {grouping[j]} are duplicates. Ask for fewer, "
-                "or use --init auto."
-            )
-    if solution.k_curve and mixture.k in (1, LARGEST_K):
-        said.append(
-            f"-k auto chose {mixture.k}, at the edge of its range of 1 to {LARGEST_K}. "
-            "Consider giving -k."
-        )
-    return said

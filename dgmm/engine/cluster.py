@@ -14,6 +14,7 @@ from typing import Any
 
 import dask
 import distributed
+from distributed import Status
 
 from dgmm.engine.resources import PROCESS_BYTES, THREAD_BYTES, Resources
 from dgmm.errors import InputError, RunError, needs_extra
@@ -99,6 +100,8 @@ def start_queued(settings: dict[str, Any], dashboard: str | None) -> Iterator[An
                 cluster.worker_spec.update(cluster.new_worker_spec())
             cluster.sync(cluster._correct_state)
         except (OSError, RuntimeError, ValueError) as error:
+            for job in cluster.workers.values():  # or closing the cluster fails an assertion
+                job.status = Status.failed if job.status == Status.created else job.status
             raise RunError(f"The {kind} jobs could not be submitted: {error}") from None
         cluster.adapt(minimum_jobs=int(jobs), maximum_jobs=int(jobs))  # replaces jobs that end
         yield client

@@ -13,7 +13,7 @@ from dgmm.engine.compute import Compute
 from dgmm.engine.events import Progress
 from dgmm.engine.rows import e_step_over
 from dgmm.engine.tree import add_up
-from dgmm.errors import InputError
+from dgmm.errors import InputError, no_valid_pixel
 from dgmm.kernels.gaussians import TOO_LARGE
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
@@ -95,8 +95,7 @@ def gather(
     pooled = read("surveying", sizes)
     pixels = float(pooled.valid.sum())
     if not pixels:
-        subject = parts[0].name if len(parts) == 1 else "Each image"
-        raise InputError(f"{subject} has no valid pixel. Check --nodata, --mask and --channels.")
+        raise no_valid_pixel(parts[0].name if len(parts) == 1 else "The set of images")
     enough = min(sample or _SAMPLE_ROWS[0] // 2, route.sample_rows, pixels)
     if pooled.survey.sample.shape[1] < enough:  # Few pixels are valid: draw again, now knowing so.
         pooled = read("sampling", pooled.valid)

@@ -82,10 +82,17 @@ def _files(pyramid: Pyramid, demand: Demand) -> int:
     return arrays * pyramid.count(demand.sharded) + 4 * len(pyramid.levels) + 6
 
 
+def _a_task_for_each_unit(image: Image, demand: Demand, resources: Resources) -> bool:
+    """Large units need not be shared by blocks if there are many, and each fits in a task."""
+    room = (resources.memory - PROCESS_BYTES - demand.sample_bytes) / resources.threads
+    fits = _task_bytes(image, demand, image.unit) <= min(room, THREAD_BYTES)
+    return fits and not any(demand.halo) and len(Grid(image.box, image.unit)) >= 4 * _FEW_BLOCKS
+
+
 def make_plan(image: Image, demand: Demand, resources: Resources, block_size: int | None) -> Plan:
     unit = image.unit
     shared = PROCESS_BYTES + (0 if resources.workers else demand.sample_bytes)
-    if image.has_large_units:
+    if image.has_large_units and not _a_task_for_each_unit(image, demand, resources):
         units = min(len(Grid(image.box, unit)), LARGE_UNITS_KEPT + resources.threads)
         shared += int((units + 1.2) * math.prod(unit) * image.bytes_per_pixel)
         unit = (1, 1, 1, 1)
@@ -142,7 +149,7 @@ def _keeping_blocks(plan: Plan, image: Image, demand: Demand, resources: Resourc
     if not demand.sample_bytes:  # The fit reads once, or there is none.
         return plan
     each = _with_halo(plan.pyramid.block, demand.halo, image) * (image.bytes_per_pixel + 2)
-    # Workers do not fill evenly, and Dask spills to disk well below their limit.
+    # Workers do not fill evenly, and Dask's may pause well below their limit.
     spare = (resources.memory - plan.memory) * (0.5 if resources.workers else 0.9)
     kept = min(len(plan.blocks), int(spare / each) * max(resources.workers, 1), 50_000)
     return replace(plan, kept_blocks=kept, memory=plan.memory + int(min(spare, kept * each)))

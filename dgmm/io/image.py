@@ -122,7 +122,8 @@ class Image:
         return boxes
 
     def read(self, box: Box) -> Block:
-        values, valid = self._read_large(box) if self.has_large_units else self._decode(box)
+        shared = self.has_large_units and Grid.covering(box, self.unit, self.shape).box != box
+        values, valid = self._read_large(box) if shared else self._decode(box)
         valid = both(valid, valid_values(values, self.nodata))
         if self.mask is not None:
             valid = both(valid, np.broadcast_to(self.mask.read(box) != 0, box.shape))

@@ -83,8 +83,11 @@ def label_metadata(
 
 
 def support_metadata(
-    axes: str, rulers: Sequence[Ruler], pyramid: Pyramid, segments: list[Json], certain: float
-) -> Json:
+    axes: str, rulers: Sequence[Ruler], pyramid: Pyramid, segments: list[Json], support: str
+) -> Json | None:
+    if support == "none":
+        return None
+    certain = 255 if support == "uint8" else 1
     window = {"min": 0, "max": certain, "start": 0, "end": certain}
     channels = [
         {"label": s["name"], "color": s["color"][1:], "window": window, "active": True}
