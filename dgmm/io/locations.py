@@ -77,6 +77,11 @@ class Location:
         return self.url if self.local else self.fs._strip_protocol(self.url)
 
     @property
+    def store(self) -> Path | str:
+        """For zarr, which would take a path with # or :: in it for a URL."""
+        return Path(self.url) if self.local else self.url
+
+    @property
     def name(self) -> str:
         return os.path.basename(str(self))
 

@@ -66,11 +66,11 @@ class OutputArrays:
 
     def array(self, level: int, support: bool, new: Level | None = None) -> Any:
         def prepare() -> Any:
-            url = (self.location / self._path(level, support)).url
+            store = (self.location / self._path(level, support)).store
             if new:
-                array = self._create(url, new, support)
+                array = self._create(store, new, support)
             else:
-                array = zarr.open_array(url, mode="r+", zarr_format=self.zarr_format)
+                array = zarr.open_array(store, mode="r+", zarr_format=self.zarr_format)
             if self.zarr_format == 2:
                 metadata = replace(array.metadata, compressor=_QuickZlib(1))
                 array = zarr.Array(zarr.AsyncArray(metadata, array.store_path))
@@ -79,7 +79,7 @@ class OutputArrays:
 
         return _open_arrays.get((self.opening, level, support), prepare)
 
-    def _create(self, url: str, level: Level, support: bool) -> Any:
+    def _create(self, store: Any, level: Level, support: bool) -> Any:
         layout: dict[str, Any] = {
             "compressors": numcodecs.Zlib(1),
             "chunk_key_encoding": {"name": "v2", "separator": "/"},
@@ -91,7 +91,7 @@ class OutputArrays:
                 "dimension_names": self._stored(tuple(AXES), support, "c"),
             }
         return zarr.create_array(
-            url,
+            store,
             shape=self._stored(level.shape, support, self.planes),
             chunks=self._stored(level.chunk, support, 1),
             dtype=self.support_type if support else "uint8",

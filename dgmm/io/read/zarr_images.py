@@ -69,7 +69,7 @@ class _ZarrArray:
             from imagecodecs.numcodecs import register_codecs
 
             register_codecs(verbose=False)
-        return zarr.open_array(self.location.url, mode="r", zarr_format=metadata["zarr_format"])
+        return zarr.open_array(self.location.store, mode="r", zarr_format=metadata["zarr_format"])
 
     @property
     def shape(self) -> Shape:
