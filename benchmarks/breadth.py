@@ -115,7 +115,7 @@ def batch(count, *options):
         tifffile.imwrite(folder / f"{index}.tif", np.moveaxis(pixels, 0, 2), compression="zlib")
     (folder / "job.toml").write_text('inputs = ["*.tif"]\noutput = "results"\nmodel = "model.json"')
     cost(*DGMM, "fit", folder / "0.tif", "-k", 4, "-o", folder / "model.json")
-    return cost(*DGMM, "run", folder / "job.toml", *options, fresh=folder / "results", repeats=2)
+    return cost(*DGMM, "run", folder / "job.toml", *options, fresh=folder / "results")
 
 
 def others():

@@ -13,7 +13,7 @@ OURS, THEIRS, FLOOR = (WORK / name for name in ("out.ome.zarr", "recipe.zarr", "
 
 
 def compare(name, image, with_floor=False, repeats=1):
-    ours = segment(image, "-k", 4, repeats=3)
+    ours = segment(image, "-k", 4, repeats=2)
     (WORK / "model.json").write_text(json.dumps(json.loads(ours.output)["model"]))
     recipe = cost(
         sys.executable,
@@ -42,7 +42,7 @@ def compare(name, image, with_floor=False, repeats=1):
             FLOOR,
             THREADS,
             fresh=FLOOR,
-            repeats=3,
+            repeats=2,
         ).seconds
         floor = [seconds, ours.seconds / seconds]
     return (

@@ -20,9 +20,6 @@ def memory():
         "Slide, objects preset": [
             (inputs.slide(edge), "--config", "objects") for edge in (10240, 32768)
         ],
-        "Slide, `--features blur`": [
-            (inputs.slide(edge), "-k", 4, "--features", "blur") for edge in (10240, 32768)
-        ],
     }
     for name, sizes in cases.items():
         small, large = (segment(*each) for each in sizes)

@@ -38,7 +38,7 @@ def run():
     command = [
         *DGMM,
         "segment",
-        inputs.slide(6144),
+        inputs.slide(4096),
         "-k",
         "4",
         "--features",
