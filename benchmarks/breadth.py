@@ -20,7 +20,7 @@ def kinds():
     yield "16-bit volume", inputs.volume((4, 256, 256)), inputs.volume((512, 1024, 1024))
     yield "6 channels", inputs.multiplex(512, 6), inputs.multiplex(12288, 6)
     yield "40 channels", inputs.multiplex(512, 40), inputs.multiplex(4096, 40)
-    yield "Float colour", *(inputs.noisy("he", (n, n), "float32", 1 / 255) for n in (512, 8192))
+    yield "Float colour", *(inputs.noisy("he", (n, n), "float32", 1 / 255) for n in (512, 7168))
 
 
 def megapixels(run):
