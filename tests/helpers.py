@@ -101,7 +101,7 @@ def run(*arguments, status=0, **options):
     """The real command, which must end with `status` and without a traceback."""
     done = subprocess.run([*DGMM, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     return done
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import dask
 import distributed
 from distributed import Status
+from distributed.utils import silence_logging_cmgr
 
 from dgmm.engine.resources import PROCESS_BYTES, THREAD_BYTES, Resources
 from dgmm.errors import InputError, RunError, needs_extra
@@ -24,6 +25,11 @@ from dgmm.version import __version__
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 20
 _QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "lsf": "LSFCluster"}
+
+
+def _silence() -> Any:
+    """A cluster's own `silence_logs` ends too soon: its connections log tracebacks as they close."""
+    return silence_logging_cmgr(logging.CRITICAL)
 
 
 @contextmanager
@@ -39,6 +45,7 @@ def start_local(resources: Resources, dashboard: str | None) -> Iterator[Any]:
     }
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
+        stack.enter_context(_silence())
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="dgmm-", ignore_cleanup_errors=True)
         )
@@ -82,7 +89,7 @@ def start_queued(settings: dict[str, Any], dashboard: str | None) -> Iterator[An
     """Workers as batch jobs. Keys other than `type` and `jobs` go to dask-jobqueue."""
     with needs_extra("cluster", "A [cluster] table"):
         import dask_jobqueue
-    settings = dict(settings)
+    settings = {"silence_logs": False} | settings
     kind, jobs = str(settings.pop("type", "")).lower(), settings.pop("jobs", 1)
     if kind not in _QUEUES:
         raise InputError(f"The [cluster] table needs a type, one of {', '.join(_QUEUES)}.")
@@ -93,7 +100,7 @@ def start_queued(settings: dict[str, Any], dashboard: str | None) -> Iterator[An
         cluster = getattr(dask_jobqueue, _QUEUES[kind])(scheduler_options=scheduler, **settings)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The [cluster] table was refused: {str(error).splitlines()[0]}") from None
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with _silence(), cluster, distributed.Client(cluster, set_as_default=False) as client:
         try:
             # As `scale` does, but here, so that a refused job is not waited for for ever.
             for _ in range(int(jobs)):
@@ -104,7 +111,8 @@ def start_queued(settings: dict[str, Any], dashboard: str | None) -> Iterator[An
                 job.status = Status.failed if job.status == Status.created else job.status
             raise RunError(f"The {kind} jobs could not be submitted: {error}") from None
         cluster.adapt(minimum_jobs=int(jobs), maximum_jobs=int(jobs))  # replaces jobs that end
-        yield client
+        with silence_logging_cmgr(logging.ERROR):  # such as a replacement that the queue refuses
+            yield client
 
 
 def resources_of(client: Any, may_keep_blocks: bool) -> Resources:
