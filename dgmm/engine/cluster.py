@@ -28,7 +28,7 @@ _QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "sge": "SGECluster", "l
 
 
 def _silence() -> Any:
-    """A cluster's own `silence_logs` ends too soon: its connections log tracebacks as they close."""
+    """A cluster's own `silence_logs` ends too soon: closing connections log tracebacks."""
     return silence_logging_cmgr(logging.CRITICAL)
 
 

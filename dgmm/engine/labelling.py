@@ -70,12 +70,13 @@ class _Writer:
             labels, support, tally = self.classifier(block, box)
         else:
             (labels, support), tally = self._from_finer_level(box), Tally({}, [])
-        for level in self.levels:
-            if level > self.levels[0]:
-                factors = self.pyramid.levels[level].factors
+        for index in self.levels:
+            level = self.pyramid.levels[index]
+            if index > self.levels[0]:
+                factors = level.factors
                 labels, support = halve_labels(labels, factors), halve_support(support, factors)
                 box = box.coarser(factors)
-            persistently(partial(self.arrays.write, level, box, labels, support))
+            persistently(partial(self.arrays.write, index, level, box, labels, support))
         return tally
 
     def _from_finer_level(self, box: Box) -> tuple[np.ndarray, np.ndarray]:

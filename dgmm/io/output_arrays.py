@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
-import imagecodecs
-import numcodecs
 import numpy as np
 import zarr
-from zarr.codecs import ZstdCodec
 
+from dgmm.io import chunk_files
 from dgmm.io.locations import Location, reading
 from dgmm.io.ngff import support_axes
 from dgmm.io.pyramid import Level, Pyramid
@@ -21,14 +20,6 @@ from dgmm.pixels.boxes import AXES, Box, Grid, Shape
 
 LABELS = "labels/segments"
 _open_arrays = Recent(64)
-
-
-class _QuickZlib(numcodecs.Zlib):
-    """The one codec with a checksum that all readers of 0.4 know, written by libdeflate."""
-
-    def encode(self, buffer: Any) -> Any:
-        contiguous: Any = np.ascontiguousarray(buffer)
-        return imagecodecs.deflate_encode(contiguous, level=self.level)
 
 
 @dataclass(frozen=True)
@@ -62,35 +53,27 @@ class OutputArrays:
     def create(self, pyramid: Pyramid) -> None:
         for index, level in enumerate(pyramid.levels):
             for support in self._kinds:
-                self.array(index, support, level)
+                self._create((self.location / self._path(index, support)).store, level, support)
 
-    def array(self, level: int, support: bool, new: Level | None = None) -> Any:
-        def prepare() -> Any:
-            store = (self.location / self._path(level, support)).store
-            if new:
-                array = self._create(store, new, support)
-            else:
-                array = zarr.open_array(store, mode="r+", zarr_format=self.zarr_format)
-            if self.zarr_format == 2:
-                metadata = replace(array.metadata, compressor=_QuickZlib(1))
-                array = zarr.Array(zarr.AsyncArray(metadata, array.store_path))
-            # Looking for empty chunks costs as much as compressing them.
-            return array.with_config({"write_empty_chunks": True})
+    def array(self, level: int, support: bool) -> Any:
+        store = (self.location / self._path(level, support)).store
+        return _open_arrays.get(
+            (self.opening, level, support),
+            lambda: zarr.open_array(store, mode="r", zarr_format=self.zarr_format),
+        )
 
-        return _open_arrays.get((self.opening, level, support), prepare)
-
-    def _create(self, store: Any, level: Level, support: bool) -> Any:
+    def _create(self, store: Any, level: Level, support: bool) -> None:
         layout: dict[str, Any] = {
-            "compressors": numcodecs.Zlib(1),
+            "compressors": chunk_files.LOOSE_CODEC,
             "chunk_key_encoding": {"name": "v2", "separator": "/"},
         }
         if self.zarr_format == 3:
             layout = {
-                "compressors": ZstdCodec(level=1, checksum=True),
+                "compressors": chunk_files.SHARD_CODEC,
                 "shards": self._stored(level.shard, support, self.planes),
                 "dimension_names": self._stored(tuple(AXES), support, "c"),
             }
-        return zarr.create_array(
+        zarr.create_array(
             store,
             shape=self._stored(level.shape, support, self.planes),
             chunks=self._stored(level.chunk, support, 1),
@@ -100,12 +83,17 @@ class OutputArrays:
             **layout,
         )
 
-    def write(self, level: int, box: Box, labels: np.ndarray, support: np.ndarray) -> None:
+    def write(
+        self, index: int, level: Level, box: Box, labels: np.ndarray, support: np.ndarray
+    ) -> None:
         """The box must be one whole shard: writers that share one lose each other's pixels."""
-        for kind, values in zip(self._kinds, (labels, support.swapaxes(0, 1)), strict=False):
-            shape = self._stored(box.shape, kind, self.planes)
-            self.array(level, kind)[self._stored(box.slices, kind, slice(None))] = values.reshape(
-                shape
+        for path, kind, chunks in self._files(index, level, box):
+            planes = support if kind else labels[None]
+            pieces = [planes[plane][place.within(box)] for plane, place in chunks]
+            (self.location / path).write(
+                chunk_files.shard(pieces, level.chunk)
+                if self.zarr_format == 3
+                else chunk_files.loose_chunk(pieces[0], level.chunk)
             )
 
     def read_labels(self, level: int, box: Box) -> np.ndarray:
@@ -126,12 +114,28 @@ class OutputArrays:
             by_axis = dict(zip(self.axes, self.array(level, False).shape, strict=True))
         return tuple(by_axis.get(axis, 1) for axis in AXES)
 
-    def files_of(self, index: int, level: Level, box: Box) -> Iterator[str]:
-        """The files that hold a box of one level."""
-        sharded = self.zarr_format == 3
-        cell = level.shard if sharded else level.chunk
-        for piece in Grid.covering(box, cell, level.shape):
-            for support in self._kinds:
-                for plane in range(self.planes if support and not sharded else 1):
-                    place = self._stored(piece.coarser(cell).start, support, plane)
-                    yield "/".join([self._path(index, support), *["c"] * sharded, *map(str, place)])
+    def files_of(self, index: int, level: Level, box: Box) -> list[str]:
+        return [path for path, *_ in self._files(index, level, box)]
+
+    def _files(
+        self, index: int, level: Level, box: Box
+    ) -> Iterator[tuple[str, bool, list[tuple[int, Box]]]]:
+        """The files of one shard's box: the path, whether it is support, and its chunks in order.
+
+        A chunk is a plane and a place.
+        """
+        for support in self._kinds:
+            folder, planes = self._path(index, support), range(self.planes if support else 1)
+            if self.zarr_format == 3:
+                position = box.coarser(level.shard).start
+                whole = Box(box.start, tuple(np.add(box.start, level.shard).tolist()))
+                chunks = list(product(planes, Grid(whole, level.chunk)))
+                chunks.sort(key=lambda chunk: chunk[1].start[0])  # Time is stored before planes.
+                yield self._name(f"{folder}/c", position, support, 0), support, chunks
+            else:
+                for plane, place in product(planes, Grid(box, level.chunk)):
+                    position = place.coarser(level.chunk).start
+                    yield self._name(folder, position, support, plane), support, [(plane, place)]
+
+    def _name(self, folder: str, position: Shape, support: bool, plane: int) -> str:
+        return "/".join([folder, *map(str, self._stored(position, support, plane))])
