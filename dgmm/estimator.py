@@ -16,11 +16,12 @@ from dgmm.errors import InputError, needs_extra
 from dgmm.kernels import gaussians
 from dgmm.limits import MAX_COMPONENTS
 from dgmm.mixture import starts
+from dgmm.mixture.data import Data
 from dgmm.mixture.em import Fit, Stop
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Constraint
-from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Data, Start, solve
+from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Start, solve
 
 with needs_extra("sklearn", "dgmm.GaussianMixture"):
     import sklearn.mixture

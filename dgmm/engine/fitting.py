@@ -12,17 +12,17 @@ from dgmm.engine.blocks import Blocks
 from dgmm.engine.compute import Compute
 from dgmm.engine.events import Progress
 from dgmm.engine.rows import e_step_over
-from dgmm.engine.tree import add_up
 from dgmm.errors import InputError, no_valid_pixel
-from dgmm.kernels.gaussians import TOO_LARGE
+from dgmm.kernels.gaussians import TOO_LARGE, leverage
+from dgmm.mixture.data import Data
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import EStep, Moments
-from dgmm.mixture.solve import Data
-from dgmm.pixels import histogram, survey
+from dgmm.pixels import histogram, partial_sums, survey
 from dgmm.pixels.features import Features
 from dgmm.pixels.histogram import Coding, Histogram
-from dgmm.pixels.survey import PartialSums, Survey, Surveyor
+from dgmm.pixels.partial_sums import Summer, Sums
+from dgmm.pixels.survey import Survey, Surveyor
 
 _SAMPLE_BYTES = 48 * 2**20
 _SAMPLE_ROWS = (2**17, 2**22)  # fewest and most
@@ -130,11 +130,10 @@ def gather(
 
     # One channel is finished by Newton's method, which needs all of float64's digits.
     precise = len(features.names) == 1 and bool(route.coding)
-    full = (
-        in_memory(rows) if name == "sample" else _Passes(parts, pooled.weights, precise, progress)
-    )
+    passes = _Passes(parts, pooled, precise, seed, progress)
+    full = in_memory(rows) if name == "sample" else passes
     strip_means = _strip_means(found.strip_sums) if strips else None
-    data = Data(rows, exact, pixels, full, in_memory, strip_means)
+    data = Data(rows, exact, pixels, full, passes.drawing, in_memory, leverage, strip_means)
     floor = covariance_floor(sampled, derived=not features.raw)
     return Gathered(data, sampled, brightness, floor, found.marked, found.marks, name)
 
@@ -198,25 +197,27 @@ class _Passes:
     """The E-step over every pixel of every image."""
 
     parts: list[Part]
-    weights: np.ndarray
+    pooled: _Pooled
     precise: bool
+    seed: int
     progress: Progress
     count: int = 0
 
     def __call__(self, mixture: Mixture) -> Moments:
+        return self.drawing(mixture, 0)[0]
+
+    def drawing(self, mixture: Mixture, factor: float) -> tuple[Moments, Rows]:
         self.count += 1
         pixels = sum(part.blocks.grid.box.size for part in self.parts)
         self.progress.begin(f"fitting, pass {self.count}", pixels)
         digest = hashlib.sha256(b"".join(part.tobytes() for part in mixture.as_tuple())).hexdigest()
-        sums = [
-            part.blocks.reduce(
-                "e_step",
-                PartialSums(part.features, mixture, self.precise),
-                add_up,
-                Moments,
-                (index, digest),
-            )
-            * self.weights[index]
-            for index, part in enumerate(self.parts)
-        ]
-        return add_up(sums)
+        weights, sums = self.pooled.weights, []
+        rates = factor * weights / (weights @ self.pooled.valid)
+        for index, part in enumerate(self.parts):
+            seed = self.seed + index + self.count * len(self.parts)
+            work = Summer(part.features, mixture, self.precise, rates[index], seed)
+            key = index, digest, bool(factor)
+            found = part.blocks.reduce("e_step", work, partial_sums.merge, Sums, key)
+            sums.append(found * weights[index])
+        total = partial_sums.merge(sums)
+        return total.moments, total.drawn

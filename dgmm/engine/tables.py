@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from dgmm.engine.rows import e_step_over
-from dgmm.engine.tree import add_up, fold
+from dgmm.engine.tree import fold
 from dgmm.kernels import gaussians
+from dgmm.mixture.data import Data
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
-from dgmm.mixture.solve import Data
+from dgmm.pixels import partial_sums
+from dgmm.pixels.partial_sums import Sums
 
 _SAMPLE_VALUES = 2**23
+_PIECE_ROWS = 2**18
 _BRIEF_ROWS = 2**13
 _SMALL_TABLE = 2**14
 
@@ -35,25 +38,42 @@ class Table:
         draw = partial(_draw, stride, int(rng.integers(2**31)))
         in_memory = partial(e_step_over, pool=self.pool, threads=self.threads)
         weights, total = self._checked_weights()
-        if hasattr(self.values, "__dask_graph__"):
-            sample = _reduce(draw, _join, self.values, weights)
 
-            def full(mixture: Mixture) -> Moments:
-                return _reduce(partial(_moments, mixture), add_up, self.values, weights)
+        def reduce(work: Callable[[Rows, int], Any], merge: Callable[[list[Any]], Any]) -> Any:
+            if self._is_dask:
+                return _reduce(work, merge, self.values, weights)
+            rows, starts = Rows(self.values.T, weights), range(0, n, _PIECE_ROWS)
+            pieces = [rows.take(slice(start, start + _PIECE_ROWS)) for start in starts]
+            return merge(list(self.pool.map(work, pieces, range(len(pieces)))))
 
+        def full_drawing(mixture: Mixture, factor: float) -> tuple[Moments, Rows]:
+            sums = reduce(partial(_sums, mixture, factor / n), partial_sums.merge)
+            return sums.moments, sums.drawn
+
+        def full(mixture: Mixture) -> Moments:
+            if self._is_dask:
+                return full_drawing(mixture, 0)[0]
+            return in_memory(Rows(self.values.T, weights))(mixture)
+
+        if self._is_dask:
+            sample = reduce(draw, Rows.joined)
         else:
-            rows = Rows(self.values.T, weights)
-            sample, full = draw(rows, 0), in_memory(rows)  # type: ignore[assignment]
+            sample = draw(Rows(self.values.T, weights), 0)
         if len(sample) <= _SMALL_TABLE and not brief:
             sample = _collapsed(sample)
-        return Data(sample, stride == 1, max(total, len(sample)), full, in_memory)
+        pixels = max(total, len(sample))
+        return Data(sample, stride == 1, pixels, full, full_drawing, in_memory, gaussians.leverage)
+
+    @property
+    def _is_dask(self) -> bool:
+        return hasattr(self.values, "__dask_graph__")
 
     def _checked_weights(self) -> tuple[Any, float]:
         """Weights with a mean of 1, which float32 can hold, and what they added up to."""
         n, weights = self.values.shape[0], self.weights
         if weights is None:
             return None, n
-        if hasattr(self.values, "__dask_graph__"):
+        if self._is_dask:
             import dask.array
 
             weights = dask.array.asarray(weights)
@@ -79,20 +99,14 @@ def _draw(stride: int, seed: int, rows: Rows, index: int) -> Rows:
     return rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
 
 
-def _join(parts: list[Rows]) -> Rows:
-    return Rows(
-        np.hstack([part.values for part in parts]), np.hstack([part.masses for part in parts])
-    )
-
-
 def _collapsed(rows: Rows) -> Rows:
     """Distinct rows in order, so that neither order nor repeats in place of weights matter."""
     distinct, where = np.unique(rows.values, axis=1, return_inverse=True)
     return Rows(distinct, np.bincount(where.ravel(), rows.masses))
 
 
-def _moments(mixture: Mixture, rows: Rows, index: int) -> Moments:
-    return gaussians.moments(rows, mixture)
+def _sums(mixture: Mixture, rate: float, rows: Rows, index: int) -> Sums:
+    return partial_sums.of_rows(rows, mixture, rate, (index,))
 
 
 def _reduce(

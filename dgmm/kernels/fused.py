@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dgmm.kernels.compiling import kernel, subroutine
+from dgmm.kernels.reference import LEAST_DOUBT, MOST_PULL
 from dgmm.kernels.simd import (
     WIDE,
     exp2,
@@ -225,9 +226,33 @@ def _accumulate(
                 store(sums, at, load_wide(sums, at) + lower)
 
 
+@subroutine
+def _leverage(gaussians: Any, density: Array, rarities: Array, out: Array, start: int) -> None:
+    """See `reference.leverage`."""
+    (k, d), peaks = gaussians[0].shape, gaussians[3]
+    zero = full_like(load_wide(density, 0), 0)
+    for p in range(0, TILE, WIDE * lanes(density)):
+        summed = zero
+        for c in range(k):
+            summed = summed + load_wide(density, c * PITCH + p)
+        inverse, score = (zero + 1) / summed, load_wide(density, (k + 1) * PITCH + p)
+        leverage = zero
+        for c in range(k):
+            share = load_wide(density, c * PITCH + p) * inverse
+            squared = (score - peaks[c]) * (2 * np.log(2))
+            squared = squared * squared
+            pull = (if_greater(squared, MOST_PULL, MOST_PULL, squared) + (d + 2)) * rarities[c]
+            leverage = fma(share * fma(share, -1, 1 + LEAST_DOUBT), pull, leverage)
+        store(out, start + p, leverage * load_wide(density, k * PITCH + p) * summed)
+
+
 @kernel
-def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, totals: Array) -> float:
-    """Add the pixels' moments to float64 `totals`, and return their log-likelihood."""
+def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, results: Any) -> float:
+    """Add the pixels' moments to float64 `totals`, and return their log-likelihood.
+
+    `leverage` is empty, or padded to whole tiles.
+    """
+    totals, rarities, leverage = results
     x, weights, z, density, plain, weighted, sums = scratch
     values, count, pixel_step, channel_step, _ = pixels
     step = lanes(x)
@@ -235,6 +260,8 @@ def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, totals:
     for tile in range((count + TILE - 1) // TILE):
         _load_tile(pixels, tile * TILE, scale, x, weights)
         likelihood += _densities(x, gaussians, weights, z, density)
+        if leverage.size:
+            _leverage(gaussians, density, rarities, leverage, tile * TILE)
         upcoming = values, (tile + 1) * TILE * pixel_step, channel_step if pixel_step == 1 else TILE
         _accumulate(upcoming, x, gaussians[0], density, plain, weighted, sums)
         if (tile + 1) % TILES_PER_FLUSH == 0 or (tile + 1) * TILE >= count:

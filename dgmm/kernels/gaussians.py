@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from dgmm.errors import InputError
 from dgmm.kernels import fused
 from dgmm.kernels.fused import PITCH, TILE
+from dgmm.kernels.reference import rarities
 from dgmm.kernels.simd import REGISTER_BYTES, WIDE, aligned_zeros
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
@@ -21,6 +22,7 @@ Summing = Callable[[Callable[[Rows], np.ndarray], Rows], np.ndarray]
 
 TOO_LARGE = "Some values are too large to square. If they stand for missing data, give --nodata."
 _COMPILED_TYPES = frozenset(map(np.dtype, ["u1", "u2", "i2", "f4"]))  # others are converted first
+_NOTHING = np.empty(0, np.float32)
 _LN2 = float(np.log(2))
 # Data this far from its model, in squared standard deviations, cancels float32's digits away.
 _FAR = 100.0
@@ -46,17 +48,33 @@ def in_one_piece(work: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
     return work(rows)
 
 
-def moments(rows: Rows, mixture: Mixture, add_up: Summing = in_one_piece) -> Moments:
+def moments(
+    rows: Rows, mixture: Mixture, add_up: Summing = in_one_piece, leverage: np.ndarray = _NOTHING
+) -> Moments:
     """One E-step's partial sums, about the mixture's means. `add_up` may share out the rows."""
     if _float32_will_do(rows, mixture):
-        result = _moments(rows, mixture, np.float32, add_up)
+        result = _moments(rows, mixture, np.float32, add_up, leverage)
         squares = np.diagonal(result.second, axis1=1, axis2=2) / mixture.variances
         if squares.sum() <= _FAR * mixture.d * result.mass.sum():
             return result
-    result = _moments(rows, mixture, np.float64, add_up)
+    result = _moments(rows, mixture, np.float64, add_up, leverage)
     if not np.isfinite(result.second).all():
         raise InputError(TOO_LARGE)
     return result
+
+
+def moments_and_leverage(rows: Rows, mixture: Mixture) -> tuple[Moments, np.ndarray]:
+    padded = np.empty(_whole_tiles(rows), np.float32)
+    return moments(rows, mixture, leverage=padded), padded[: len(rows)]
+
+
+def leverage(rows: Rows, mixture: Mixture) -> np.ndarray:
+    """See `reference.leverage`."""
+    return moments_and_leverage(rows, mixture)[1]
+
+
+def _whole_tiles(rows: Rows) -> int:
+    return -(-len(rows) // TILE) * TILE
 
 
 def posterior(
@@ -146,15 +164,19 @@ def _below_diagonal(d: int) -> np.ndarray:
     return np.tri(d, k=-1, dtype=bool)
 
 
-def _moments(rows: Rows, mixture: Mixture, real: Any, add_up: Summing) -> Moments:
+def _moments(
+    rows: Rows, mixture: Mixture, real: Any, add_up: Summing, leverage: np.ndarray
+) -> Moments:
     k, d = mixture.k, mixture.d
     scale, gaussians = _gaussians(mixture, real)
+    rarity = rarities(mixture)
 
     def sums(part: Rows) -> np.ndarray:
         """The kernel's totals, then the log-likelihood."""
         scratch = _scratch.get(k, d, real)
         flat = np.zeros(scratch[-1].size // scratch[-1].shape[-1] + 1)
-        flat[-1] = fused.sum_moments(_pixels(part, real), scale, gaussians, scratch, flat[:-1])
+        results = flat[:-1], rarity, leverage
+        flat[-1] = fused.sum_moments(_pixels(part, real), scale, gaussians, scratch, results)
         return flat
 
     summed = add_up(sums, rows)
@@ -177,7 +199,7 @@ def _posterior(
     rows: Rows, mixture: Mixture, ends: np.ndarray, support: SupportType, scored: bool, real: Any
 ) -> Posterior:
     scale, gaussians = _gaussians(mixture, real)
-    padded = -(-len(rows) // TILE) * TILE
+    padded = _whole_tiles(rows)
     labels = np.empty(padded, np.uint8)
     planes = 0 if support == "none" else len(ends)
     maps = np.empty((planes, padded), "uint8" if support == "none" else support)

@@ -5,6 +5,9 @@ import numpy as np
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
 
+LEAST_DOUBT = 0.003  # A move can unsettle any row.
+MOST_PULL = 1e12  # so that float32 holds any leverage
+
 
 def responsibilities(values: np.ndarray, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
     """For values (d, n): the support maps (k, n), and each row's log-likelihood (n,)."""
@@ -32,3 +35,19 @@ def moments(rows: Rows, mixture: Mixture) -> Moments:
         np.einsum("kn,kin,kjn->kij", shares, offsets, offsets),
         float(likelihoods @ rows.masses),
     )
+
+
+def rarities(mixture: Mixture) -> np.ndarray:
+    return 1 / np.maximum(mixture.weights, 1e-12)
+
+
+def leverage(rows: Rows, mixture: Mixture) -> np.ndarray:
+    """About each row's share in the trace of the Jacobian of an EM step, times its weight.
+
+    That is the variance of its support, times the squared length of its pull on the parameters.
+    """
+    support, likelihoods = responsibilities(rows.values, mixture)
+    # The squared distance from each component, were the row wholly that component's.
+    squared = 2 * (mixture.log_peaks[:, None] - likelihoods)
+    pulls = np.minimum(squared**2, MOST_PULL) + mixture.d + 2
+    return rarities(mixture) @ (support * (1 + LEAST_DOUBT - support) * pulls) * rows.masses

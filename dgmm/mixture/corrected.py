@@ -2,10 +2,14 @@
 
 After a full pass at θ₀, EM runs on the sample alone with the moments
 `full(θ₀) + sample(θ) - sample(θ₀)`. If that ends where it began, θ₀ is a fixed point of full EM.
+A large sample is solved the same way, from a smaller one.
 """
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,12 +19,44 @@ from dgmm.mixture.moments import Constraint, EStep, Moments, m_step
 
 _MOST_CORRECTIONS = 10
 _MOST_FAILURES = 3
-_MOST_UNAIDED = 40  # accelerated passes, once the sample has proved of no help
-MOST_PASSES = _MOST_CORRECTIONS + _MOST_UNAIDED
+# Accelerated passes, once the sample has proved of no help.
+_MOST_UNAIDED_READS, _MOST_UNAIDED_IN_MEMORY = 40, 1500
+MOST_PASSES = _MOST_CORRECTIONS + _MOST_UNAIDED_READS
 # How much of the sample's change to believe. Believing 1 - 1/n of it goes at most n plain steps.
 _TRUST = (1.0, 0.999, 0.99, 0.9)
+_LEAST_RATIO, _MOST_RATIO = 0.02, 0.9
 
-Solver = Callable[[EStep, Mixture, Constraint, Stop], Fit]
+Solver = Callable[[EStep, Mixture, Constraint, Stop, Watcher], Fit]
+
+
+@dataclass(frozen=True)
+class Level:
+    """All the data, or a sample of it.
+
+    `with_sample` is an E-step that also gives a smaller level, which changes with the mixture as
+    this one does. The smallest level has none.
+    """
+
+    e_step: EStep
+    rows: float
+    with_sample: Callable[[Mixture], tuple[Moments, Level]] | None = None
+    in_memory: bool = True
+
+    def changed(self, change: Callable[[Moments, Mixture], Moments], factor: float) -> Level:
+        """With moments that are multiplied, as are its samples', and then changed."""
+
+        def e_step(mixture: Mixture) -> Moments:
+            return change(self.e_step(mixture) * factor, mixture)
+
+        def with_sample(mixture: Mixture) -> tuple[Moments, Level]:
+            assert self.with_sample
+            moments, sample = self.with_sample(mixture)
+            return change(moments * factor, mixture), sample.times(factor)
+
+        return replace(self, e_step=e_step, with_sample=self.with_sample and with_sample)
+
+    def times(self, factor: float) -> Level:
+        return self if factor == 1 else self.changed(lambda moments, _: moments, factor)
 
 
 class _Unsound(Exception):
@@ -28,22 +64,26 @@ class _Unsound(Exception):
 
 
 def corrected_em(
-    full: EStep,
-    sample: EStep,
+    level: Level,
     solver: Solver,
     mixture: Mixture,
     constraint: Constraint,
     stop: Stop,
     watch: Watcher = unwatched,
-    most_unaided: int = _MOST_UNAIDED,
 ) -> Fit:
-    """A jump that does less than one plain step is sure to is dropped for that step."""
+    """A jump that does less than one plain step is sure to is dropped for that step.
+
+    `solver` is for the smallest level.
+    """
+    if level.with_sample is None:
+        return solver(level.e_step, mixture, constraint, stop, watch)
     iterations, doubt, failures, last_move = 0, 0, 0, None
+    ratios: list[float] = []
     safe, promised = Fit(mixture, -np.inf, 0, False, np.inf), -np.inf
     for _ in range(_MOST_CORRECTIONS):
         if failures >= _MOST_FAILURES or iterations >= stop.max_iter:
             break
-        moments = full(mixture)
+        moments, sample = level.with_sample(mixture)
         iterations += 1
         likelihood = moments.mean_log_likelihood
         if likelihood < promised - 5 * LIKELIHOOD_NOISE:
@@ -62,20 +102,28 @@ def corrected_em(
             mixture, failures = plain, failures + 1
             continue
         iterations += solved.iterations
-        move = mixture.distance(solved.mixture)
         # Moves shrink by a steady ratio, which tells what is left after this one.
-        ratio = 0.5 if last_move is None or trust < 1 else min(max(move / last_move, 0.05), 0.9)
+        move, ratio = mixture.distance(solved.mixture), solved.ratio_as_sample
+        if last_move:
+            ratios.append(ratio := move / last_move)
+        ratio = min(max(ratio if trust == 1 else 0.5, _LEAST_RATIO), _MOST_RATIO)
         remaining = move * ratio / (1 - ratio)
         if remaining < stop.tol:
+            # A sample's error falls with the root of its size. Twice that, as it is one draw.
+            better = 2 * max(ratios, default=np.inf) * math.sqrt(sample.rows / level.rows)
             return replace(
-                solved, iterations=iterations, remaining=max(remaining, solved.remaining)
+                solved,
+                iterations=iterations,
+                remaining=max(remaining, solved.remaining),
+                ratio_as_sample=0.5 if failures else min(better, 0.5),
             )
         # If moves do not shrink, the sample overshoots.
         overshot = move > 0.7 * (last_move or np.inf)
         mixture = _between(mixture, solved.mixture) if overshot else solved.mixture
         safe, doubt, last_move = replace(safe, remaining=move), max(doubt - 1, 0), max(move, 1e-300)
-    if (left := min(stop.max_iter - iterations, most_unaided)) > 0:
-        safe = accelerated_em(full, safe.mixture, constraint, Stop(stop.tol, left), watch)
+    most = _MOST_UNAIDED_IN_MEMORY if level.in_memory else _MOST_UNAIDED_READS
+    if (left := min(stop.max_iter - iterations, most)) > 0:
+        safe = accelerated_em(level.e_step, safe.mixture, constraint, Stop(stop.tol, left), watch)
         iterations += safe.iterations
     return replace(safe, iterations=iterations)
 
@@ -86,7 +134,7 @@ def _between(a: Mixture, b: Mixture) -> Mixture:
 
 def _solve(
     moments: Moments,
-    sample: EStep,
+    sample: Level,
     solver: Solver,
     origin: Mixture,
     plain: Mixture,
@@ -95,25 +143,22 @@ def _solve(
     doubt: int,
 ) -> tuple[Fit | None, float]:
     """Converge on the corrected sample, trusting it as far as stays sound. Also says how far."""
-    at_origin = sample(origin)
+    at_origin = sample.e_step(origin)
     for trust in _TRUST[doubt:]:
-        factor = trust * moments.mass.sum() / at_origin.mass.sum()
-        e_step = _corrected(sample, factor, moments + at_origin * -factor, origin, constraint)
+        corrected = sample.changed(_adding(moments + at_origin * -trust, origin), trust)
         try:
-            return solver(e_step, plain, constraint, stop), trust
+            return corrected_em(corrected, solver, plain, constraint, stop), trust
         except _Unsound:
             continue
     return None, 0.0
 
 
-def _corrected(
-    sample: EStep, factor: float, correction: Moments, origin: Mixture, constraint: Constraint
-) -> EStep:
-    """An E-step whose likelihood is the one that the corrected iteration climbs."""
+def _adding(correction: Moments, origin: Mixture) -> Callable[[Moments, Mixture], Moments]:
+    """Corrects moments, and makes their likelihood the one that the corrected iteration climbs."""
     baseline = correction.expected_log_likelihood(origin)
 
-    def e_step(mixture: Mixture) -> Moments:
-        moments = sample(mixture) * factor + correction
+    def add(moments: Moments, mixture: Mixture) -> Moments:
+        moments = moments + correction
         alive = mixture.weights * moments.mass.sum() > 1
         mass = moments.mass[alive]
         if (mass <= 0).any():
@@ -127,4 +172,4 @@ def _corrected(
         gain = correction.expected_log_likelihood(mixture) - baseline
         return replace(moments, log_likelihood=moments.log_likelihood + gain)
 
-    return e_step
+    return add

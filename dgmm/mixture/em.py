@@ -31,6 +31,7 @@ class Fit:
     iterations: int
     converged: bool
     remaining: float  # estimated distance to the fixed point
+    ratio_as_sample: float = 0.5  # of a corrected jump on these rows, the share that is error
 
 
 Watcher = Callable[[Mixture, float], None]

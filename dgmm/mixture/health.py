@@ -1,5 +1,7 @@
 """Components that are not what a user means by a class."""
 
+from itertools import combinations
+
 import numpy as np
 
 from dgmm.mixture.model import Mixture
@@ -30,7 +32,7 @@ def duplicates(mixture: Mixture) -> list[tuple[int, int]]:
         Mixture(np.ones(1), mixture.means[[i]], mixture.covariances[[i]]) for i in range(mixture.k)
     ]
     alive = np.flatnonzero(mixture.weights > 0).tolist()
-    return [(i, j) for i in alive for j in alive if i < j and alone[i].distance(alone[j]) < 0.02]
+    return [(i, j) for i, j in combinations(alive, 2) if alone[i].distance(alone[j]) < 0.01]
 
 
 def flat_directions(mixture: Mixture, constraint: Constraint) -> int:

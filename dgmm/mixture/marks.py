@@ -9,12 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dgmm.mixture import starts
+from dgmm.mixture import sampling, starts
+from dgmm.mixture.data import Data
 from dgmm.mixture.em import Stop, Watcher, accelerated_em, plain_em
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Constraint, EStep, Moments
 from dgmm.mixture.search import SEARCH_ROWS
-from dgmm.mixture.solve import Data, Method, Solution, converge
+from dgmm.mixture.solve import Method, Solution, converge
 
 # By their count alone marks would weigh nothing, so all pixels together count as this many marks,
 # or as twice the marks if that is more.
@@ -43,7 +44,7 @@ def solve_with_marks(
     numbers, counts = np.unique(marks, return_counts=True)
     grouping = np.repeat(numbers, _share_out(counts, components or len(numbers))).astype(int)
     classes = [
-        starts.thin(Rows(marked[:, marks == number].astype(np.float64)), SEARCH_ROWS, rng)
+        sampling.thin(Rows(marked[:, marks == number].astype(np.float64)), SEARCH_ROWS, rng)
         for number in numbers
     ]
     members = [np.flatnonzero(grouping == number) for number in numbers]
@@ -51,22 +52,25 @@ def solve_with_marks(
     scatters = np.array([_whole(_core(rows), constraint).covariances[0] for rows in classes])
     lent = _LENT_MARKS * scatters[np.searchsorted(numbers, grouping)]
 
-    def guided(e_step: EStep) -> EStep:
-        def both(mixture: Mixture) -> Moments:
-            total = e_step(mixture)
-            factor = total.mass.sum() / max(_PIXELS_AS_MARKS, 2 * len(marks))
-            for own, class_e_step in zip(members, class_e_steps, strict=True):
-                total += _among(class_e_step(mixture.take(own)), own, mixture) * factor
-            prior = Moments(mixture.means, 0 * total.mass, 0 * total.first, lent, 0.0)
-            prior = replace(prior, log_likelihood=prior.expected_log_likelihood(mixture))
-            return total + prior * factor
+    def with_marks(total: Moments, mixture: Mixture) -> Moments:
+        factor = total.mass.sum() / max(_PIXELS_AS_MARKS, 2 * len(marks))
+        for own, class_e_step in zip(members, class_e_steps, strict=True):
+            total += _among(class_e_step(mixture.take(own)), own, mixture) * factor
+        prior = Moments(mixture.means, 0 * total.mass, 0 * total.first, lent, 0.0)
+        prior = replace(prior, log_likelihood=prior.expected_log_likelihood(mixture))
+        return total + prior * factor
 
-        return both
+    def guided(e_step: EStep) -> EStep:
+        return lambda mixture: with_marks(e_step(mixture), mixture)
+
+    def full_drawing(mixture: Mixture, factor: float) -> tuple[Moments, Rows]:
+        moments, drawn = data.full_drawing(mixture, factor)
+        return with_marks(moments, mixture), drawn
 
     def e_step_over(rows: Rows) -> EStep:
         return guided(data.e_step_over(rows))
 
-    quick = e_step_over(starts.thin(data.fewer, SEARCH_ROWS, rng))
+    quick = e_step_over(sampling.thin(data.fewer, SEARCH_ROWS, rng))
     trials = [
         accelerated_em(quick, _start(classes, members, constraint, rng), constraint, _TRIAL)
         for _ in range(_STARTS)
@@ -76,9 +80,8 @@ def solve_with_marks(
     if method == "plain":
         fit = plain_em(full, start, constraint, stop, watch)
     else:
-        fit = converge(
-            replace(data, full=full, e_step_over=e_step_over), start, constraint, stop, watch
-        )
+        marked_data = replace(data, full=full, full_drawing=full_drawing, e_step_over=e_step_over)
+        fit = converge(marked_data, start, constraint, stop, watch)
     # Unmarked pixels can draw a component over to another class, so the marks have the last word.
     votes = np.array([e_step(fit.mixture).mass for e_step in class_e_steps])
     own = votes[np.searchsorted(numbers, grouping), np.arange(len(grouping))]

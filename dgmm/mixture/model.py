@@ -51,13 +51,14 @@ class Mixture:
     def length(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> float:
         """The size of a change to this mixture, in no unit.
 
-        It is the largest change of a weight, or of a mean or covariance measured in the
-        component's own standard deviations and scaled by the root of its weight.
+        It is the largest change of a weight, or of a component's shape: the root mean square over
+        its mean and covariance, in its own standard deviations, times the root of its weight.
         """
         white_means = self.whitening @ means[:, :, None]
         white_covariances = self.whitening @ covariances @ self.whitening.transpose(0, 2, 1)
         shape = (white_means**2).sum(axis=(1, 2)) + 0.5 * (white_covariances**2).sum(axis=(1, 2))
-        return float(max(np.abs(weights).max(), np.sqrt((self.weights * shape).max())))
+        parameters = self.d * (self.d + 3) / 2
+        return float(max(np.abs(weights).max(), np.sqrt((self.weights * shape).max() / parameters)))
 
     def distance(self, other: Mixture) -> float:
         pairs = zip(self.as_tuple(), other.as_tuple(), strict=True)
@@ -70,6 +71,11 @@ class Rows:
 
     values: np.ndarray  # (d, n), planar or a transposed view of interleaved rows
     weights: np.ndarray | None = None
+
+    @classmethod
+    def joined(cls, parts: list[Rows]) -> Rows:
+        values, masses = zip(*((part.values, part.masses) for part in parts), strict=True)
+        return cls(np.hstack(values), np.hstack(masses))
 
     def __len__(self) -> int:
         return self.values.shape[1]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dgmm.mixture import starts
+from dgmm.mixture import sampling, starts
 from dgmm.mixture.em import Fit, Stop, accelerated_em
 from dgmm.mixture.health import flat_directions, stray_pixels, tiny
 from dgmm.mixture.model import Mixture, Rows
@@ -14,8 +14,8 @@ from dgmm.mixture.moments import Constraint, EStep
 
 SEARCH_ROWS = 2**14
 _KMEANS_STARTS = 5
-_HEAT = Stop(tol=1e-2, max_iter=20)
-_FINAL = Stop(tol=3e-3, max_iter=120)
+_HEAT = Stop(tol=3e-3, max_iter=20)
+_FINAL = Stop(tol=1e-3, max_iter=120)
 _FINALISTS = 3
 _REAL_GAIN = 1e-4  # in mean log-likelihood
 
@@ -40,7 +40,7 @@ class Search:
         seed: int,
     ) -> "Search":
         rng = np.random.default_rng(seed)
-        few = starts.thin(rows, SEARCH_ROWS, rng)
+        few = sampling.thin(rows, SEARCH_ROWS, rng)
         return cls(few, e_step_over(few), constraint, pixels, rng)
 
     @cached_property

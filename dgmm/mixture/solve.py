@@ -1,8 +1,6 @@
 """From data and settings to a fitted mixture: the one route that every caller takes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,9 +8,10 @@ import numpy as np
 from dgmm.errors import InputError
 from dgmm.mixture import starts
 from dgmm.mixture.corrected import corrected_em
+from dgmm.mixture.data import Data
 from dgmm.mixture.em import Fit, Stop, Watcher, accelerated_em, plain_em, unwatched
 from dgmm.mixture.model import Mixture, Rows
-from dgmm.mixture.moments import Constraint, EStep
+from dgmm.mixture.moments import Constraint
 from dgmm.mixture.ridge import ridge_em
 from dgmm.mixture.search import Search
 from dgmm.mixture.selection import choose_k
@@ -22,31 +21,8 @@ Start = Literal["auto", "windows", "kmeans++"] | Mixture
 
 DEFAULT_TOL = 1e-4
 DEFAULT_MAX_ITER = {"auto": 30_000, "plain": 1_000}
-_FEWER_ROWS = 2**16
-_BINS = 2**11
 _MOST_FOR_NEWTON = 32  # components; a Jacobian costs six E-steps for each
-_MOST_SLOW_STEPS = 1500  # on all the rows in memory, when fewer of them will not do
 _CLOSE = 0.02  # in mean log-likelihood
-
-
-@dataclass(frozen=True)
-class Data:
-    rows: Rows  # a histogram, a sample or everything
-    exact: bool  # whether EM on `rows` is EM on every pixel
-    pixels: float
-    full: EStep  # one pass over every pixel
-    e_step_over: Callable[[Rows], EStep]
-    strip_means: np.ndarray | None = None  # (k, d), for the windows start
-
-    @cached_property
-    def fewer(self) -> Rows:
-        """Rows to iterate on. In float64, or rounding would hide slow convergence."""
-        rows = self.rows
-        if len(rows.values) == 1 and len(rows) > 2 * _BINS:
-            rows = starts.binned(rows, _BINS)
-        elif len(rows) > 2 * _FEWER_ROWS:
-            rows = starts.thin(rows, _FEWER_ROWS, np.random.default_rng(0))
-        return Rows(np.ascontiguousarray(rows.values, np.float64), rows.masses)
 
 
 @dataclass(frozen=True)
@@ -88,36 +64,19 @@ def solve(
 def converge(
     data: Data, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
 ) -> Fit:
-    """The fixed point of EM over every pixel, by the fastest route.
-
-    Up to three levels correct each other: every pixel, the rows in memory, and fewer of those.
-    """
+    """The fixed point of EM over every pixel, by the fastest route."""
     by_newton = mixture.d == 1 and mixture.k <= _MOST_FOR_NEWTON and stop.tol <= 10 * DEFAULT_TOL
     innermost = ridge_em if by_newton else accelerated_em
-    thinned = len(data.fewer) < len(data.rows)
-    on_fewer = data.e_step_over(data.fewer)
-    on_rows = data.e_step_over(data.rows) if thinned else on_fewer
-
-    def in_memory(
-        e_step: EStep,
-        start: Mixture,
-        constraint: Constraint,
-        stop: Stop,
-        watch: Watcher = unwatched,
-    ) -> Fit:
-        if not thinned:
-            return innermost(e_step, start, constraint, stop, watch)
-        return corrected_em(
-            e_step, on_fewer, innermost, start, constraint, stop, watch, _MOST_SLOW_STEPS
-        )
-
+    parameters = mixture.k * constraint.parameters()
+    in_memory = data.in_memory(parameters)
     if data.exact:
-        return in_memory(on_rows, mixture, constraint, stop, watch)
+        return corrected_em(in_memory, innermost, mixture, constraint, stop, watch)
     # The sample's own fixed point is only a start, so it need not be found precisely.
-    rough = Stop(10 * max(stop.tol, DEFAULT_TOL), max(stop.max_iter // 4, 1))
-    first = in_memory(on_rows, mixture, constraint, rough, watch)
+    rough = Stop(5 * max(stop.tol, DEFAULT_TOL), max(stop.max_iter // 4, 1))
+    first = corrected_em(in_memory, innermost, mixture, constraint, rough, watch)
     rest = replace(stop, max_iter=max(stop.max_iter - first.iterations, 1))
-    full = corrected_em(data.full, on_rows, in_memory, first.mixture, constraint, rest, watch)
+    everything = data.everything(parameters)
+    full = corrected_em(everything, innermost, first.mixture, constraint, rest, watch)
     return replace(full, iterations=first.iterations + full.iterations)
 
 

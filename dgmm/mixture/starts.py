@@ -21,39 +21,6 @@ def centred(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return points - centre, centre
 
 
-def thin(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
-    """About `size` reweighted rows that stand for all, with more than their share of outliers.
-
-    Half of the choice goes by mass and half by squared distance, so a rare class stays visible.
-    """
-    if len(rows) <= size:
-        return rows
-    masses = rows.masses
-    distances = np.zeros(len(rows))
-    for channel in rows.values:
-        squares = (channel - masses @ channel / masses.sum()) ** 2
-        distances += squares / (masses @ squares or 1.0)
-    share = masses * (1 / masses.sum() + distances / (masses @ distances or 1.0))
-    chance = share * size / share.sum()
-    for _ in range(4):  # Rows that are certain to be kept pass their surplus on.
-        chance = np.minimum(chance * size / np.minimum(chance, 1).sum(), 1)
-    marks = np.floor(np.cumsum(chance) + rng.random())
-    kept = np.flatnonzero((np.diff(marks, prepend=0) > 0) & (chance > 0))
-    return Rows(np.ascontiguousarray(rows.values[:, kept]), masses[kept] / chance[kept])
-
-
-def binned(rows: Rows, bins: int) -> Rows:
-    """One feature as the means of narrow bins: some of equal width, and some of equal mass."""
-    values = rows.values[0].astype(np.float64)
-    some = np.sort(thin(rows, 16 * bins, np.random.default_rng(0)).values[0]).astype(np.float64)
-    by_mass = some[:: max(len(some) // bins, 1)]
-    edges = np.union1d(by_mass, np.linspace(values.min(), values.max(), bins))
-    places = np.searchsorted(edges, values)
-    masses = np.bincount(places, rows.masses)
-    means = np.bincount(places, rows.masses * values)[masses > 0] / masses[masses > 0]
-    return Rows(means[None], masses[masses > 0])
-
-
 def without_strays(rows: Rows, pixels: float) -> Rows:
     """The rows less their farthest `pixels`, which must not become seeds."""
     points, _ = centred(rows)

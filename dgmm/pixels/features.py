@@ -101,6 +101,11 @@ class Features:
         """Roughly how many float32 arrays of a tile's size exist at once."""
         return len(self.channels) + (0 if self.raw else len(self.names))
 
+    @property
+    def no_rows(self) -> np.ndarray:
+        """An empty (d, 0) array of the features' type."""
+        return np.zeros((len(self.names), 0), self.dtype if self.raw else np.float32)
+
     def of_values(self, values: np.ndarray) -> np.ndarray:
         """Pointwise features (d, n) of channel values (channels, n)."""
         box = Box.of((1, 1, 1, values.shape[1]))

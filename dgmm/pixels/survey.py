@@ -6,10 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from dgmm.kernels import gaussians
 from dgmm.limits import MAX_MARKED_PIXELS
-from dgmm.mixture.model import Mixture, Rows
-from dgmm.mixture.moments import Moments
 from dgmm.pixels import histogram
 from dgmm.pixels.block import Block, count_valid, tiles
 from dgmm.pixels.boxes import Box
@@ -69,7 +66,7 @@ class Surveyor:
     def __call__(self, block: Block, box: Box) -> Survey:
         inner = block.crop(box)
         d = len(self.features.names)
-        nothing = np.zeros((d, 0), block.values.dtype if self.features.raw else np.float32)
+        nothing = self.features.no_rows
         samples, brightness, marked, marks = [nothing], [np.zeros(0, np.float32)], [nothing], []
         strip_sums = np.zeros((self.strips, 1 + d))
         counts = []
@@ -132,20 +129,3 @@ class Surveyor:
 def _valid_only(chosen: np.ndarray, tile: Block) -> np.ndarray:
     valid = tile.flat_valid
     return chosen if valid is None else chosen[valid[chosen]]
-
-
-@dataclass(frozen=True)
-class PartialSums:
-    """One block's E-step."""
-
-    features: Features
-    mixture: Mixture
-    precise: bool = False  # float64 throughout
-
-    def __call__(self, block: Block, box: Box) -> Moments:
-        k, d = self.mixture.means.shape
-        total = Moments(self.mixture.means, np.zeros(k), np.zeros((k, d)), np.zeros((k, d, d)), 0.0)
-        for tile, values in self.features.tiles(block, box):
-            rows = Rows(values.astype(np.float64) if self.precise else values, tile.flat_valid)
-            total += gaussians.moments(rows, self.mixture)
-        return total

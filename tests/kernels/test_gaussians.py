@@ -67,3 +67,11 @@ def test_values_that_overflow_float32_move_to_float64_and_then_are_refused():
     assert second.item() == pytest.approx(9e76, rel=1e-6)
     with pytest.raises(InputError, match="--nodata"):
         gaussians.moments(Rows(np.array([[0, 1e300]])), mixture)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_fused_leverage_equals_the_definition(seed):
+    rows, mixture = problem(seed)
+    np.testing.assert_allclose(
+        gaussians.leverage(rows, mixture), reference.leverage(rows, mixture), rtol=2e-3
+    )

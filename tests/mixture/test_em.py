@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dgmm.kernels import reference
-from dgmm.mixture import starts
-from dgmm.mixture.corrected import corrected_em
+from dgmm.mixture import sampling
+from dgmm.mixture.corrected import Level, corrected_em
 from dgmm.mixture.em import Stop, accelerated_em, plain_em
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.grouping import group
@@ -78,8 +78,10 @@ def test_corrected_passes_never_end_worse_than_plain_ones_even_on_a_misleading_s
         passes.append(mixture)
         return full(mixture)
 
-    sample = e_step(Rows(rng.normal(rng.normal(), rng.uniform(0.3, 3), (1, 40))))
-    fit = corrected_em(counted, sample, accelerated_em, START, FREE, Stop(1e-4, 3000))
+    sample = Level(e_step(Rows(rng.normal(rng.normal(), rng.uniform(0.3, 3), (1, 40)))), 40)
+    sample = sample.times(full(START).mass.sum() / 40)
+    level = Level(counted, 400, lambda mixture: (counted(mixture), sample), in_memory=False)
+    fit = corrected_em(level, accelerated_em, START, FREE, Stop(1e-4, 3000))
     plain = plain_em(full, START, FREE, Stop(0, len(passes)))
     assert full(fit.mixture).mean_log_likelihood >= full(plain.mixture).mean_log_likelihood - 1e-6
 
@@ -102,7 +104,7 @@ def test_a_clamp_leaves_healthy_covariances_alone_and_lifts_flat_ones():
 def test_thinning_keeps_the_mass_and_the_rare_rows():
     values = np.random.default_rng(0).normal(size=(2, 200_000))
     values[:, :20] += 40
-    few = starts.thin(Rows(values), 2000, np.random.default_rng(0))
+    few = sampling.thin(Rows(values), 2000, np.random.default_rng(0))
     assert len(few) <= 2001
     assert few.masses.sum() == pytest.approx(200_000, rel=0.05)
     assert few.masses[few.values[0] > 30].sum() == pytest.approx(20)

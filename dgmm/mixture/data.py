@@ -1,0 +1,106 @@
+"""What EM is given, and the levels that it makes of that.
+
+Up to three levels correct each other: every pixel, rows in memory, and fewer of those. A row whose
+component is certain adds the same moments wherever the mixture moves, so the samples that correct
+a level are drawn by leverage: from the rows that a small move would hand to another component.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dgmm.mixture import sampling
+from dgmm.mixture.corrected import Level
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import EStep, Moments
+
+_FEWER_ROWS = 2**15
+_BINS = 2**11
+_MOST_DRAWN_ROWS = 2**20
+_ROWS_PER_PARAMETER = 100
+_HEAVIEST = 16  # times the median weight
+_ROWS_FOR_A_MEAN = 2**18
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: Rows  # a histogram, a sample or everything
+    exact: bool  # whether EM on `rows` is EM on every pixel
+    pixels: float
+    full: EStep  # one pass over every pixel
+    # The same, drawing rows. Their number is at most the factor times the mean leverage.
+    full_drawing: Callable[[Mixture, float], tuple[Moments, Rows]]
+    e_step_over: Callable[[Rows], EStep]
+    leverage: Callable[[Rows, Mixture], np.ndarray]  # of each row, times its weight
+    strip_means: np.ndarray | None = None  # (k, d), for the windows start
+
+    @property
+    def _one_feature(self) -> bool:
+        """Then narrow bins stand in better than any sample."""
+        return len(self.rows.values) == 1
+
+    @cached_property
+    def fewer(self) -> Rows:
+        """Rows to look for a start on."""
+        rows = self.rows
+        if self._one_feature and len(rows) > 2 * _BINS:
+            rows = sampling.binned(rows, _BINS)
+        elif len(rows) > 4 * _FEWER_ROWS:
+            rows = sampling.thin(rows, 2 * _FEWER_ROWS, np.random.default_rng(0))
+        return _precise(rows)
+
+    def in_memory(self, parameters: int) -> Level:
+        if not self._one_feature:
+            return self._drawing_from(self.rows, parameters)
+        fewer = Level(self.e_step_over(self.fewer), len(self.fewer))
+        if len(self.fewer) == len(self.rows):
+            return fewer
+        return _always_with(fewer, self.e_step_over(self.rows), len(self.rows), in_memory=True)
+
+    def everything(self, parameters: int) -> Level:
+        if self._one_feature:
+            bins = self.in_memory(parameters)
+            return _always_with(bins, self.full, self.pixels, in_memory=False)
+        some = self.rows.take(slice(None, None, len(self.rows) // _ROWS_FOR_A_MEAN + 1))
+        size = min(len(self.rows) // 2, _MOST_DRAWN_ROWS)
+
+        def with_sample(mixture: Mixture) -> tuple[Moments, Level]:
+            mean = self.leverage(some, mixture).sum(dtype=np.float64) / some.masses.sum()
+            moments, drawn = self.full_drawing(mixture, size / mean)
+            if size < 2 * _ROWS_PER_PARAMETER * parameters:
+                drawn = _without_heavy_rows(drawn)
+            return moments, self._drawing_from(drawn, parameters)
+
+        return Level(self.full, self.pixels, with_sample, in_memory=False)
+
+    def _drawing_from(self, rows: Rows, parameters: int) -> Level:
+        if len(rows) <= 2 * _FEWER_ROWS:
+            return Level(self.e_step_over(_precise(rows)), len(rows))
+        e_step, rng = self.e_step_over(rows), np.random.default_rng(0)
+        size = max(_FEWER_ROWS, _ROWS_PER_PARAMETER * parameters)
+
+        def with_sample(mixture: Mixture) -> tuple[Moments, Level]:
+            drawn = sampling.draw_about(size, rows, self.leverage(rows, mixture), rng)
+            return e_step(mixture), self._drawing_from(drawn, parameters)
+
+        return Level(e_step, len(rows), with_sample if len(rows) > 2 * size else None)
+
+
+def _precise(rows: Rows) -> Rows:
+    """In float64, or rounding would hide slow convergence."""
+    return Rows(np.ascontiguousarray(rows.values, np.float64), rows.masses)
+
+
+def _without_heavy_rows(rows: Rows) -> Rows:
+    """A large model bends around single heavy rows. Less weight only shortens the jump."""
+    return Rows(rows.values, np.minimum(rows.masses, _HEAVIEST * np.median(rows.masses)))
+
+
+def _always_with(sample: Level, e_step: EStep, rows: float, in_memory: bool) -> Level:
+    def with_sample(mixture: Mixture) -> tuple[Moments, Level]:
+        moments = e_step(mixture)
+        return moments, sample.times(moments.mass.sum() / sample.e_step(mixture).mass.sum())
+
+    return Level(e_step, rows, with_sample, in_memory)

@@ -1,0 +1,50 @@
+"""Fewer, reweighted rows that stand for many."""
+
+import numpy as np
+
+from dgmm.mixture.model import Rows
+
+
+def draw(rows: Rows, chances: np.ndarray, rng: np.random.Generator) -> Rows:
+    """Keep each row with its chance of at most 1, evenly along the rows."""
+    running = np.cumsum(chances, dtype=np.float64)
+    marks = np.arange(rng.random(), running[-1] if len(running) else 0)
+    kept = np.searchsorted(running[:-1], marks, side="right")
+    drawn = rows.take(kept)
+    return Rows(np.ascontiguousarray(drawn.values), drawn.masses / chances[kept])
+
+
+def draw_about(size: int, rows: Rows, claims: np.ndarray, rng: np.random.Generator) -> Rows:
+    """About `size` rows, with chances in proportion to their claims."""
+    chances = claims * (size / claims.sum(dtype=np.float64))
+    for _ in range(4):  # Rows that are certain to be kept pass their surplus on.
+        chances = np.minimum(chances * (size / np.minimum(chances, 1).sum()), 1)
+    return draw(rows, chances, rng)
+
+
+def thin(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
+    """About `size` reweighted rows that stand for all, with more than their share of outliers.
+
+    Half of the choice goes by mass and half by squared distance, so a rare class stays visible.
+    """
+    if len(rows) <= size:
+        return rows
+    masses = rows.masses
+    distances = np.zeros(len(rows))
+    for channel in rows.values:
+        squares = (channel - masses @ channel / masses.sum()) ** 2
+        distances += squares / (masses @ squares or 1.0)
+    claims = masses * (1 / masses.sum() + distances / (masses @ distances or 1.0))
+    return draw_about(size, rows, claims, rng)
+
+
+def binned(rows: Rows, bins: int) -> Rows:
+    """One feature as the means of narrow bins: some of equal width, and some of equal mass."""
+    values = rows.values[0].astype(np.float64)
+    some = np.sort(thin(rows, 16 * bins, np.random.default_rng(0)).values[0]).astype(np.float64)
+    by_mass = some[:: max(len(some) // bins, 1)]
+    edges = np.union1d(by_mass, np.linspace(values.min(), values.max(), bins))
+    places = np.searchsorted(edges, values)
+    masses = np.bincount(places, rows.masses)
+    means = np.bincount(places, rows.masses * values)[masses > 0] / masses[masses > 0]
+    return Rows(means[None], masses[masses > 0])

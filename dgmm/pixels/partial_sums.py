@@ -1,0 +1,78 @@
+"""What a later read of a fit learns about a block, and how that merges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dgmm.kernels import gaussians
+from dgmm.mixture.model import Mixture, Rows
+from dgmm.mixture.moments import Moments
+from dgmm.mixture.sampling import draw
+from dgmm.pixels.block import Block
+from dgmm.pixels.boxes import Box
+from dgmm.pixels.features import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Moments, and the rows drawn on the way. Only arrays, so that it can be stored as it is."""
+
+    centres: np.ndarray
+    mass: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    log_likelihood: float
+    values: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, moments: Moments, drawn: Rows) -> Sums:
+        return cls(**vars(moments), values=drawn.values, weights=drawn.masses)
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.centres, self.mass, self.first, self.second, self.log_likelihood)
+
+    @property
+    def drawn(self) -> Rows:
+        return Rows(self.values, self.weights)
+
+    def __mul__(self, factor: float) -> Sums:
+        return Sums.of(self.moments * factor, Rows(self.values, self.weights * factor))
+
+
+def merge(parts: list[Sums]) -> Sums:
+    moments = sum((part.moments for part in parts[1:]), parts[0].moments)
+    return Sums.of(moments, Rows.joined([part.drawn for part in parts]))
+
+
+def of_rows(rows: Rows, mixture: Mixture, rate: float, seed: tuple[int, ...]) -> Sums:
+    """Each row is drawn with a chance of `rate` times its leverage."""
+    if not rate:
+        return Sums.of(gaussians.moments(rows, mixture), Rows(rows.values[:, :0].copy()))
+    moments, chances = gaussians.moments_and_leverage(rows, mixture)
+    chances *= np.float32(rate)
+    np.minimum(chances, 1, out=chances)
+    return Sums.of(moments, draw(rows, chances, np.random.default_rng(seed)))
+
+
+@dataclass(frozen=True)
+class Summer:
+    """One block's E-step."""
+
+    features: Features
+    mixture: Mixture
+    precise: bool  # float64 throughout
+    rate: float
+    seed: int
+
+    def __call__(self, block: Block, box: Box) -> Sums:
+        k, d = self.mixture.means.shape
+        zeros = np.zeros(k), np.zeros((k, d)), np.zeros((k, d, d)), 0.0
+        parts = [Sums.of(Moments(self.mixture.means, *zeros), Rows(self.features.no_rows))]
+        for tile, values in self.features.tiles(block, box):
+            rows = Rows(values.astype(np.float64) if self.precise else values, tile.flat_valid)
+            parts.append(of_rows(rows, self.mixture, self.rate, (self.seed, *tile.box.start)))
+        return merge(parts)
