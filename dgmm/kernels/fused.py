@@ -12,11 +12,13 @@ import numpy as np
 from dgmm.kernels.compiling import kernel, subroutine
 from dgmm.kernels.reference import LEAST_DOUBT, MOST_PULL
 from dgmm.kernels.simd import (
+    MANY_REGISTERS,
     WIDE,
     exp2,
     fma,
     full_like,
     if_greater,
+    join,
     lanes,
     load,
     load_four_channels,
@@ -151,79 +153,121 @@ def _densities(x: Array, gaussians: Any, weights: Array, z: Array, density: Arra
 
 
 @subroutine
-def _add(sums: Array, index: int, wide: Any) -> None:
-    a, b, c, d = split(wide)
-    store(sums, index, load(sums, index) + ((a + b) + (c + d)))
+def _add(sums: Array, index: int, vector: Any) -> None:
+    store(sums, index, load(sums, index) + vector)
 
 
 @subroutine
-def _scatter(array: Array, index: int, step: int, wide: Any) -> None:
-    a, b, c, d = split(wide)
-    store(array, index, a)
-    store(array, index + step, b)
-    store(array, index + 2 * step, c)
-    store(array, index + 3 * step, d)
+def _add_four(sums: Array, index: int, wide: Any) -> None:
+    store(sums, index, load_wide(sums, index) + wide)
 
 
-@subroutine
-def _accumulate(
-    upcoming: Any,
-    x: Array,
-    centres: Array,
-    density: Array,
-    plain: Array,
-    weighted: Array,
-    sums: Array,
-) -> None:
-    """Add the tile to `sums`, a register for each of (k, rows, columns) partial sums.
+def _diagonal_block(size: int) -> Any:
+    """For 2 or 4 channels from i on: their moments and products, all in registers.
 
-    Rows 0 to d-1 hold the products below the diagonal. The last three hold the squares, the
-    first moments and the mass.
+    It leaves their offsets from the centre in `plain`, and those times the share in `weighted`.
     """
-    k, d = centres.shape
-    values, next_start, next_step = upcoming
-    rows, columns = sums.shape[1], sums.shape[2]
-    step = lanes(x)
-    group = (columns + 1) * step  # all channels of one register of pixels lie together
-    zero = full_like(load_wide(x, 0), 0)
+
+    @subroutine
+    def add_block(tile: Any, c: int, i: int, upcoming: Any) -> None:
+        x, centres, density, plain, weighted, sums = tile
+        values, next_start, next_step = upcoming
+        (k, d), columns, step = centres.shape, sums.shape[2], lanes(x)
+        centre0, centre1 = centres[c, np.uintp(i)], centres[c, np.uintp(min(i + 1, d - 1))]
+        centre2 = centres[c, np.uintp(min(i + 2, d - 1))]
+        centre3 = centres[c, np.uintp(min(i + 3, d - 1))]
+        mass = first0 = first1 = first2 = first3 = full_like(load(x, 0), 0)
+        s00 = s10 = s11 = s20 = s21 = s22 = s30 = s31 = s32 = s33 = mass
+        for p in range(0, TILE, step):
+            at = i * PITCH + p
+            share = load(density, c * PITCH + p) * load(density, k * PITCH + p)
+            z0, z1 = load(x, at) - centre0, load(x, at + PITCH) - centre1
+            w0, w1 = z0 * share, z1 * share
+            mass, first0, first1 = mass + share, first0 + w0, first1 + w1
+            s00, s10, s11 = fma(w0, z0, s00), fma(w1, z0, s10), fma(w1, z1, s11)
+            if i:
+                store(weighted, p, w0)
+                store(weighted, PITCH + p, w1)
+            if size == 4:
+                z2, z3 = load(x, at + 2 * PITCH) - centre2, load(x, at + 3 * PITCH) - centre3
+                w2, w3 = z2 * share, z3 * share
+                first2, first3 = first2 + w2, first3 + w3
+                s20, s21, s22 = fma(w2, z0, s20), fma(w2, z1, s21), fma(w2, z2, s22)
+                s30, s31 = fma(w3, z0, s30), fma(w3, z1, s31)
+                s32, s33 = fma(w3, z2, s32), fma(w3, z3, s33)
+                if i:
+                    store(weighted, 2 * PITCH + p, w2)
+                    store(weighted, 3 * PITCH + p, w3)
+                if i + 4 < d:
+                    store(plain, at + 3 * p, join(z0, z1, z2, z3))
+            # Memory is slow, so the next tile sets out while this one is summed.
+            if c == 0:
+                for row in range(size):
+                    prefetch(values, next_start + (i + row) * next_step + p)
+        down = columns * step
+        at = (c * (columns + 2) + columns) * down + i * step
+        _add_four(sums, at, join(first0, first1, first2, first3))
+        _add(sums, at + down, mass)
+        at += (i - columns) * down
+        _add(sums, at, s00)
+        _add(sums, at + down, s10)
+        _add(sums, at + down + step, s11)
+        if size == 4:
+            _add_four(sums, at + 2 * down, join(s20, s21, s22, s22))
+            _add_four(sums, at + 3 * down, join(s30, s31, s32, s33))
+
+    return add_block
+
+
+def _lower_block(size: int) -> Any:
+    """The products of 2 or 4 of the `weighted` channels with the four `plain` ones from j on."""
+
+    @subroutine
+    def add_block(tile: Any, c: int, i: int, j: int) -> None:
+        x, _, _, plain, weighted, sums = tile
+        columns, step = sums.shape[2], lanes(x)
+        s0 = s1 = s2 = s3 = full_like(load_wide(x, 0), 0)
+        for p in range(0, TILE, step):
+            four, at = load_wide(plain, j * PITCH + 4 * p), (i & 3) * PITCH + p
+            s0 = fma(repeat(load(weighted, at)), four, s0)
+            s1 = fma(repeat(load(weighted, at + PITCH)), four, s1)
+            if size == 4:
+                s2 = fma(repeat(load(weighted, at + 2 * PITCH)), four, s2)
+                s3 = fma(repeat(load(weighted, at + 3 * PITCH)), four, s3)
+        down = columns * step
+        at = (c * (columns + 2) + i) * down + j * step
+        _add_four(sums, at, s0)
+        _add_four(sums, at + down, s1)
+        if size == 4:
+            _add_four(sums, at + 2 * down, s2)
+            _add_four(sums, at + 3 * down, s3)
+
+    return add_block
+
+
+_diagonal_of_2, _diagonal_of_4 = _diagonal_block(2), _diagonal_block(4)
+_lower_of_2, _lower_of_4 = _lower_block(2), _lower_block(4)
+
+
+@subroutine
+def _accumulate(tile: Any, upcoming: Any) -> None:
+    """Add the tile to `sums`, a register for each of (k, columns + 2, columns) partial sums.
+
+    A component has the lower triangle of the products, a row of first moments, then the mass.
+    """
+    k, d = tile[1].shape
     for c in range(k):
-        mass = zero
-        for p in range(0, TILE, WIDE * step):
-            share = load_wide(density, c * PITCH + p) * load_wide(density, k * PITCH + p)
-            store(density, c * PITCH + p, share)
-            mass = mass + share
-        base = c * rows * columns * step
-        _add(sums, base + (rows - 1) * columns * step, mass)
-        for j in range(d):
-            first, square, centre = zero, zero, centres[c, j]
-            ahead = next_start + j * next_step
-            for g in range(0, TILE // step, WIDE):
-                z = load_wide(x, j * PITCH + g * step) - centre
-                shared = z * load_wide(density, c * PITCH + g * step)
-                if j < d - 1:
-                    _scatter(plain, g * group + j * step, group, z)
-                if j:
-                    _scatter(weighted, g * group + j * step, group, shared)
-                # Memory is slow, so the next tile sets out while this one is summed. Narrow
-                # tiles come in time without help.
-                if c == 0 and d > 4:
-                    for line in range(0, WIDE * step, 64 // values.itemsize):
-                        prefetch(values, ahead + g * step + line)
-                first = first + shared
-                square = fma(shared, z, square)
-            _add(sums, base + ((rows - 2) * columns + j) * step, first)
-            _add(sums, base + ((rows - 3) * columns + j) * step, square)
-        for i in range(1, d, 2):
-            for j in range(0, min(i + 1, d - 1), WIDE):
-                upper = lower = zero
-                for g in range(TILE // step):
-                    four = load_wide(plain, g * group + j * step)
-                    upper = fma(repeat(load(weighted, g * group + i * step)), four, upper)
-                    lower = fma(repeat(load(weighted, g * group + (i + 1) * step)), four, lower)
-                at = base + (i * columns + j) * step
-                store(sums, at, load_wide(sums, at) + upper)
-                at += columns * step
-                store(sums, at, load_wide(sums, at) + lower)
+        for i in range(0, d, 4):
+            if d - i > 2:
+                _diagonal_of_4(tile, c, i, upcoming)
+            else:
+                _diagonal_of_2(tile, c, i, upcoming)
+            for j in range(0, i, 4):
+                if d - i > 2 and MANY_REGISTERS:
+                    _lower_of_4(tile, c, i, j)
+                else:
+                    for row in range(i, min(i + 4, d), 2):
+                        _lower_of_2(tile, c, row, j)
 
 
 @subroutine
@@ -263,7 +307,7 @@ def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, results
         if leverage.size:
             _leverage(gaussians, density, rarities, leverage, tile * TILE)
         upcoming = values, (tile + 1) * TILE * pixel_step, channel_step if pixel_step == 1 else TILE
-        _accumulate(upcoming, x, gaussians[0], density, plain, weighted, sums)
+        _accumulate((x, gaussians[0], density, plain, weighted, sums), upcoming)
         if (tile + 1) % TILES_PER_FLUSH == 0 or (tile + 1) * TILE >= count:
             for index in range(totals.size):
                 partial = load(sums, index * step)

@@ -137,6 +137,10 @@ def _gaussians(mixture: Mixture, real: Any) -> tuple[np.ndarray, tuple[np.ndarra
     return scale.astype(real), tuple(np.ascontiguousarray(part, real) for part in parts)
 
 
+def _columns(d: int) -> int:
+    return -(-d // WIDE) * WIDE
+
+
 class _Scratch(threading.local):
     """Each thread's tile buffers, kept between calls."""
 
@@ -145,10 +149,10 @@ class _Scratch(threading.local):
     def get(self, k: int, d: int, real: Any) -> tuple[np.ndarray, ...]:
         if self.key != (k, d, real):
             lanes = REGISTER_BYTES // np.dtype(real).itemsize
-            columns = -(-d // WIDE) * WIDE
-            shape = (k, d + 4, columns, lanes)
-            sizes = [(d + 1) * PITCH, TILE, d * WIDE * lanes, (k + 2) * PITCH]
-            sizes += [(columns + 1) * TILE] * 2
+            columns = _columns(d)
+            shape = (k, columns + 2, columns, lanes)
+            sizes = [columns * PITCH, TILE, d * WIDE * lanes, (k + 2) * PITCH]
+            sizes += [columns * PITCH, WIDE * PITCH]
             sums = aligned_zeros(int(np.prod(shape)), real).reshape(shape)
             self.buffers = (*(aligned_zeros(size, real) for size in sizes), sums)
             self.key = (k, d, real)
@@ -160,8 +164,8 @@ _scratch = _Scratch()
 
 
 @lru_cache
-def _below_diagonal(d: int) -> np.ndarray:
-    return np.tri(d, k=-1, dtype=bool)
+def _lower_triangle(d: int) -> np.ndarray:
+    return np.tri(d, dtype=bool)
 
 
 def _moments(
@@ -180,12 +184,11 @@ def _moments(
         return flat
 
     summed = add_up(sums, rows)
-    totals, likelihood = summed[:-1].reshape(k, d + 4, -1), summed[-1]
+    totals, likelihood = summed[:-1].reshape(k, -1, _columns(d)), summed[-1]
     mass, unit = totals[:, -1, 0], 1 / scale.astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        second = np.where(_below_diagonal(d), totals[:, :d, :d], 0)
-        second = second + second.transpose(0, 2, 1)
-        second.reshape(k, d * d)[:, :: d + 1] = totals[:, -3, :d]
+        lower = totals[:, :d, :d]
+        second = np.where(_lower_triangle(d), lower, lower.transpose(0, 2, 1))
         return Moments(
             gaussians[0] * unit,
             mass,

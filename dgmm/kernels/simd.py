@@ -25,6 +25,7 @@ def _register_bytes() -> int:
 
 
 REGISTER_BYTES = _register_bytes()
+MANY_REGISTERS = REGISTER_BYTES == 64  # 32 of them, and not 16
 WIDE = 4  # registers in a wide vector: enough independent work to hide latency
 _INT32 = ir.IntType(32)
 
@@ -176,6 +177,12 @@ def split(_: Any, wide: Any) -> Any:
         return context.make_tuple(builder, result, _registers(builder, arguments[0]))
 
     return result(wide), generate
+
+
+@intrinsic
+def join(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Four registers as a wide vector."""
+    return Vector(a.dtype, WIDE)(a, b, c, d), lambda _, builder, __, parts: _join(builder, parts)
 
 
 @intrinsic
