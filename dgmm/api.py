@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,20 +13,13 @@ from dgmm.inputs import open_image
 from dgmm.io.export.finished import Finished
 from dgmm.io.locations import Location
 from dgmm.io.model_file import Model
-from dgmm.monitor.terminal import listeners
 from dgmm.options import Options, gather, group_of
 from dgmm.pipeline import Run
 from dgmm.planning import classifier_for
 from dgmm.result import Result, Unstored
-from dgmm.session import Session, session
+from dgmm.session import session, shown_session
 
 Path = str | os.PathLike[str]
-
-
-@contextmanager
-def _running(options: Options) -> Iterator[Session]:
-    with listeners(options.quiet) as listening, session(options, listening) as started:
-        yield started
 
 
 def segment(image: Any, output: Path | None = None, **options: Any) -> Any:
@@ -49,7 +41,7 @@ def apply(model: Model | Path, image: Any, output: Path | None = None, **options
 
 def _label(image: Any, output: Path | None, options: Options, model: Model | None) -> Any:
     location = None if output is None else Location.of(output)
-    with _running(options) as running:
+    with shown_session(options) as running:
         run = Run.of(image, options, running, model)
         if options.dry_run:
             return run.dry_run(location)
@@ -75,7 +67,7 @@ def fit(images: Any, output: Path | None = None, **options: Any) -> Any:
     """Fit one `Model` to an image or a list of images, and save it if `output` is given."""
     checked = gather(Options, options)
     listed = list(images) if isinstance(images, list | tuple | Iterator) else [images]
-    with _running(checked) as running:
+    with shown_session(checked) as running:
         pool = pooling.as_pool([open_image(image, checked) for image in listed], checked)
         if checked.dry_run:
             return pooling.dry_run(pool, checked, running)

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from dgmm import pooling
 from dgmm.engine.events import Progress
 from dgmm.errors import DgmmError, InputError
+from dgmm.hints import Json
 from dgmm.inputs import open_image
 from dgmm.io.export import tables
 from dgmm.io.export.tables import SUMMARY
@@ -23,7 +23,6 @@ from dgmm.pipeline import Run
 from dgmm.records import fingerprint_of
 from dgmm.session import Session, explaining_failures
 
-Json = dict[str, Any]
 _MOST_AT_ONCE = 16
 _SMALL_IMAGE = 2**21  # pixels; the fits of larger ones take turns, to bound the driver's memory
 

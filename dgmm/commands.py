@@ -4,8 +4,6 @@ import json
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dgmm import pooling
+from dgmm.hints import Json
 from dgmm.inputs import open_image
 from dgmm.io.export.finished import Finished
 from dgmm.io.export.tables import readable
@@ -22,27 +21,16 @@ from dgmm.io.ngff import segment_colour
 from dgmm.io.output import Output, read_record
 from dgmm.io.source import listing
 from dgmm.monitor.log import printable
-from dgmm.monitor.terminal import listeners, print_facts, print_table
+from dgmm.monitor.terminal import print_facts, print_table
 from dgmm.options import Options
 from dgmm.pipeline import Run
 from dgmm.records import fit_record
-from dgmm.session import Session, explaining_failures, session
-
-Json = dict[str, Any]
-
-
-@contextmanager
-def _running(options: Options) -> Iterator[Session]:
-    with (
-        listeners(options.quiet, timed_log=True) as listening,
-        session(options, listening) as started,
-    ):
-        yield started
+from dgmm.session import explaining_failures, shown_session
 
 
 def _label(image: Any, output: str, options: Options, model: Model | None = None) -> Json:
     location = Location.of(output)
-    with _running(options) as running:
+    with shown_session(options, timed_log=True) as running:
         run = Run.of(image, options, running, model)
         if options.dry_run:
             return run.dry_run(location)
@@ -56,7 +44,7 @@ def segment(image: str, output: str, options: Options, model: str | None = None)
 
 
 def fit(images: tuple[str, ...], output: str, options: Options) -> None:
-    with _running(options) as running:
+    with shown_session(options, timed_log=True) as running:
         pool = pooling.as_pool([open_image(image, options) for image in images], options)
         if options.dry_run:
             record = pooling.dry_run(pool, options, running)
@@ -72,7 +60,7 @@ def run(file: Path, given: Json) -> int:
     from dgmm.options import gather
 
     job = gather(Job, given, file, flags=True)
-    with _running(job) as running:
+    with shown_session(job, timed_log=True) as running:
         record = Batch(job, file, running).run()
     _show(record, job)
     return 3 if any(image.get("status") == "failed" for image in record["images"]) else 0

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import numpy as np
 
 from dgmm.errors import InputError
+from dgmm.hints import Json
 from dgmm.inputs import open_image
 from dgmm.io.export import pictures, tables
 from dgmm.io.export.finished import MARK, Finished
@@ -27,7 +28,6 @@ from dgmm.mixture.marginals import SHOWN_FEATURES, marginal
 from dgmm.options import Options
 from dgmm.pixels.features import Features
 
-Json = dict[str, Any]
 _SUFFIXES = (".html", ".png", ".csv", ".ome.tif", ".ome.tiff", ".tif", ".tiff", ".geojson")
 
 

@@ -1,16 +1,14 @@
 """From pixel counts to the table of segments, and to a verdict on how well the model fits."""
 
-from typing import Any
-
 import numpy as np
 
+from dgmm.hints import Json
 from dgmm.io.geometry import pixel_measure
 from dgmm.io.image import Image
 from dgmm.io.model_file import Model
 from dgmm.io.ngff import segment_colour
 from dgmm.pixels.classify import Tally
 
-Json = dict[str, Any]
 DRIFT_MISFIT = 1.0  # pixels lie twice as far from their Gaussian, in squared distance
 _TELLING_SHARE = 0.1  # A component with less of the image counts for less: dust is not drift.
 

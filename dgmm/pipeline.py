@@ -11,6 +11,7 @@ from dgmm.engine.events import Progress
 from dgmm.engine.labelling import Ledger, count_only, reconcile, write_pyramid
 from dgmm.engine.plan import Plan
 from dgmm.errors import InputError, no_valid_pixel
+from dgmm.hints import Json
 from dgmm.inputs import conform_to_model, files_of, open_image
 from dgmm.io import ngff
 from dgmm.io.image import Image
@@ -28,8 +29,6 @@ from dgmm.planning import classifier_for, plan_for, plan_record
 from dgmm.records import fingerprint_of, run_record, settings_of, unfinished_record
 from dgmm.session import Session
 from dgmm.training import check_start, most_segments, train
-
-Json = dict[str, Any]
 
 
 @dataclass(eq=False)
@@ -195,7 +194,7 @@ class Run:
             ledger = reconcile(Ledger.from_json(state), arrays, pyramid)
             progress.say(f"Resuming with {len(ledger.done[0])} of {blocks} blocks written.")
         else:
-            arrays.create(pyramid)
+            arrays.create(pyramid.levels)
             ledger = Ledger([set() for _ in pyramid.stages])
         if blocks > 1:
             save(ledger)

@@ -78,4 +78,4 @@ def _method(image: Image, route: Route, options: Options) -> tuple[str, int, int
         return "histogram", 1, 1
     if image.box.size <= route.sample_rows:
         return "every pixel in memory", 1, 1
-    return "corrected passes", 5, 2 + MOST_PASSES
+    return "corrected passes", 3, 2 + MOST_PASSES

@@ -1,10 +1,10 @@
 """One model from many images, fitted as if they were joined into one."""
 
 from dataclasses import replace
-from typing import Any
 
 from dgmm.engine.plan import Plan
 from dgmm.errors import InputError
+from dgmm.hints import Json
 from dgmm.inputs import conform, files_of, traits_of
 from dgmm.io.image import Image
 from dgmm.io.journal import Journal
@@ -17,7 +17,6 @@ from dgmm.records import fingerprint_of
 from dgmm.session import Session
 from dgmm.training import check_start, most_segments, train
 
-Json = dict[str, Any]
 FIT_GROUPS = ("Model", "Fit", "Pooling")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from dgmm import measures
 from dgmm.errors import no_valid_pixel
+from dgmm.hints import Json
 from dgmm.inputs import fingerprint
 from dgmm.io.image import Image
 from dgmm.io.locations import Location
@@ -18,7 +19,6 @@ from dgmm.pixels.classify import Tally
 from dgmm.training import starting_model
 from dgmm.version import __version__
 
-Json = dict[str, Any]
 _DRIFTED = (
     "The image does not look like the model's training data. Check its staining and exposure."
 )

@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from dgmm.errors import InputError
+from dgmm.hints import Json
 from dgmm.io.export.finished import Finished
 from dgmm.io.image import Image
 from dgmm.io.model_file import Model
 from dgmm.pixels.boxes import Grid
 from dgmm.pixels.classify import Classifier
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

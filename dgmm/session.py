@@ -18,6 +18,7 @@ from dgmm.engine.retry import DISK_FULL, lost_work
 from dgmm.errors import InputError, RunError, needs_extra
 from dgmm.io.image import large_units
 from dgmm.io.locations import Location, redact
+from dgmm.monitor.terminal import listeners
 from dgmm.options import Options
 
 
@@ -74,6 +75,10 @@ class Session:
         self._stack.push(self._say_how_it_ended)
         if not client.nthreads():
             self.progress.begin("waiting for workers")
+            if options.cluster:
+                self.progress.say(
+                    "If the jobs leave the queue and no worker joins, read their logs."
+                )
             client.wait_for_workers(1)
         if self._elsewhere:
             cluster.check_versions(client)
@@ -142,8 +147,15 @@ def explaining_failures() -> Iterator[None]:
 
 
 @contextmanager
-def session(options: Options, listeners: Iterable[Listener] = ()) -> Iterator[Session]:
-    progress = Progress(listeners)
+def session(options: Options, listening: Iterable[Listener] = ()) -> Iterator[Session]:
+    progress = Progress(listening)
     with explaining_failures(), ExitStack() as stack:
         stack.callback(large_units.clear)
         yield Session(options, progress, stack)
+
+
+@contextmanager
+def shown_session(options: Options, timed_log: bool = False) -> Iterator[Session]:
+    """With progress on the terminal, or else in the log."""
+    with listeners(options.quiet, timed_log) as listening, session(options, listening) as started:
+        yield started

@@ -1,5 +1,6 @@
 """Fitting a model to one or many images."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dgmm import diagnosis
 from dgmm.engine.blocks import Blocks
 from dgmm.engine.events import Progress
-from dgmm.engine.fitting import Gathered, Part, Route, gather
+from dgmm.engine.fitting import Gathered, Part, Request, Route, gather
 from dgmm.engine.plan import Plan
 from dgmm.errors import InputError
 from dgmm.inputs import conform_to_model, features_of, traits_of
@@ -20,8 +21,9 @@ from dgmm.mixture.marks import solve_with_marks
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Constraint
 from dgmm.mixture.selection import LARGEST_K
-from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, require_enough_values, solve
+from dgmm.mixture.solve import DEFAULT_MAX_ITER, DEFAULT_TOL, Solution, require_enough_values, solve
 from dgmm.options import Options
+from dgmm.pixels.features import Features
 from dgmm.session import Session
 
 _MOST_MARK_WITH_GAPS = 16  # Unused numbers below it become empty segments.
@@ -82,62 +84,17 @@ def train(
         parts.append(Part(image.name, features, blocks))
     start = starting_model(options)
     gaussians: Any = start.mixture.k if start else options.components or options.k
-    route = Route.choose(parts[0].features, options.method == "plain", options.sample)
-    windows = (
-        isinstance(gaussians, int)
-        and options.scribbles is None
-        and options.init in ("auto", "windows")
-    )
-    gathered = gather(
-        parts,
-        route,
-        gaussians if windows else 0,
-        options.init == "windows",
-        options.sample,
-        options.equal_weight,
-        options.seed,
-        session.compute,
-        progress,
-    )
-    constraint = Constraint(options.covariance, gathered.floor)
-    stop = Stop(
-        DEFAULT_TOL if options.tol is None else options.tol,
-        options.max_iter or DEFAULT_MAX_ITER[options.method],
-    )
+    request = _request(parts[0].features, gaussians, options)
+    gathered = gather(parts, request, session.compute, progress)
+    constraint, data = Constraint(options.covariance, gathered.floor), gathered.data
     progress.begin("fitting")
-    data = gathered.data
     if options.scribbles is not None:
-        _check_marks(gathered.marks, options)
-        solution, grouping = solve_with_marks(
-            data,
-            gathered.marked,
-            gathered.marks,
-            options.components,
-            options.method,
-            constraint,
-            stop,
-            options.seed,
-            progress.step,
-        )
-        mixture = solution.fit.mixture
+        solution, grouping = _fit_marked(gathered, constraint, options, progress)
     else:
-        if options.k != "auto":
-            subject = images[0].name if len(images) == 1 else "The set of images"
-            if options.sample or not parts[0].features.raw:
-                subject += (
-                    f", under this {'--sample' if options.sample else 'choice of --features'},"
-                )
-            usable = require_enough_values(data.rows, most_segments(options), gaussians, subject)
-            gaussians = gaussians if start or options.init == "windows" else usable
-        first = start.mixture if start else options.init
-        solution = solve(
-            data, gaussians, first, options.method, constraint, stop, options.seed, progress.step
+        solution, grouping = _fit_unmarked(
+            parts, gathered, start, gaussians, constraint, options, progress
         )
-        mixture = solution.fit.mixture
-        segments = mixture.k if options.k == "auto" else most_segments(options)
-        mixture, grouping = in_segment_order(
-            mixture, group(mixture, segments), _brightness(gathered, mixture)
-        )
+    mixture = solution.fit.mixture
     sizes = [image.box.size for image in images]
     training = {
         "converged": bool(solution.fit.converged),
@@ -169,6 +126,67 @@ def train(
         training=training,
         **traits_of(images[0]),
     )
+
+
+def _request(features: Features, gaussians: Any, options: Options) -> Request:
+    windows = isinstance(gaussians, int) and options.init in ("auto", "windows")
+    return Request(
+        Route.choose(features, options.method == "plain", options.sample),
+        gaussians if windows and options.scribbles is None else 0,
+        options.init == "windows",
+        options.sample,
+        options.equal_weight,
+        options.seed,
+    )
+
+
+def _stop(options: Options) -> Stop:
+    tol = DEFAULT_TOL if options.tol is None else options.tol
+    return Stop(tol, options.max_iter or DEFAULT_MAX_ITER[options.method])
+
+
+def _fit_marked(
+    gathered: Gathered, constraint: Constraint, options: Options, progress: Progress
+) -> tuple[Solution, np.ndarray]:
+    _check_marks(gathered.marks, options)
+    return solve_with_marks(
+        gathered.data,
+        gathered.marked,
+        gathered.marks,
+        options.components,
+        options.method,
+        constraint,
+        _stop(options),
+        options.seed,
+        progress.step,
+    )
+
+
+def _fit_unmarked(
+    parts: list[Part],
+    gathered: Gathered,
+    start: Model | None,
+    gaussians: Any,
+    constraint: Constraint,
+    options: Options,
+    progress: Progress,
+) -> tuple[Solution, np.ndarray]:
+    """The solution in segment order, and each component's segment."""
+    data = gathered.data
+    if options.k != "auto":
+        subject = parts[0].name if len(parts) == 1 else "The set of images"
+        if options.sample or not parts[0].features.raw:
+            subject += f", under this {'--sample' if options.sample else 'choice of --features'},"
+        usable = require_enough_values(data.rows, most_segments(options), gaussians, subject)
+        gaussians = gaussians if start or options.init == "windows" else usable
+    first, stop = start.mixture if start else options.init, _stop(options)
+    solution = solve(
+        data, gaussians, first, options.method, constraint, stop, options.seed, progress.step
+    )
+    mixture = solution.fit.mixture
+    groups = group(mixture, mixture.k if options.k == "auto" else most_segments(options))
+    mixture, grouping = in_segment_order(mixture, groups, _brightness(gathered, mixture))
+    return replace(solution, fit=replace(solution.fit, mixture=mixture)), grouping
 
 
 def _check_marks(marks: np.ndarray, options: Options) -> None:

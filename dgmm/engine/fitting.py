@@ -69,73 +69,76 @@ class Gathered:
     route: str
 
 
-def gather(
-    parts: list[Part],
-    route: Route,
-    strips: int,
-    exact_strips: bool,
-    sample: int | None,
-    equal_weight: bool,
-    seed: int,
-    compute: Compute,
-    progress: Progress,
-) -> Gathered:
+@dataclass(frozen=True)
+class Request:
+    """What the options ask of the survey."""
+
+    route: Route
+    strips: int
+    exact_strips: bool
+    sample: int | None
+    equal_weight: bool
+    seed: int
+
+
+def gather(parts: list[Part], request: Request, compute: Compute, progress: Progress) -> Gathered:
     """Read every image once, and give EM its view of them."""
-    surveyors = [
-        Surveyor(part.features, route.coding, 0, seed, strips, exact_strips) for part in parts
-    ]
-    sizes = np.array([part.blocks.grid.box.size for part in parts], float)
-
-    def read(stage: str, valid: np.ndarray) -> _Pooled:
-        progress.begin(stage, sizes.sum())
-        spans = valid * len(parts) if equal_weight else np.full(len(parts), valid.sum())
-        strides = np.ceil(spans / route.sample_rows) if route.sample_rows else 0 * spans
-        return _survey(parts, surveyors, np.maximum(strides, bool(route.sample_rows)), equal_weight)
-
-    pooled = read("surveying", sizes)
-    pixels = float(pooled.valid.sum())
-    if not pixels:
-        raise no_valid_pixel(parts[0].name if len(parts) == 1 else "The set of images")
-    enough = min(sample or _SAMPLE_ROWS[0] // 2, route.sample_rows, pixels)
-    if pooled.survey.sample.shape[1] < enough:  # Few pixels are valid: draw again, now knowing so.
-        pooled = read("sampling", pooled.valid)
-    found, features = pooled.survey, parts[0].features
-    if found.sample.dtype == np.float64 and np.abs(found.sample).max(initial=0) > 1e140:
-        raise InputError(TOO_LARGE)
-    rows = Rows(found.sample, pooled.row_weights)
-    brightness = None if features.raw else found.brightness
-    exact, name = (
-        pooled.complete,
-        "every pixel in memory" if pooled.complete else "corrected passes",
-    )
-    if sample and sample < pixels:
-        chosen = np.sort(
-            np.random.default_rng(seed).choice(len(rows), min(sample, len(rows)), False)
-        )
-        rows, exact, name = rows.take(chosen), True, "sample"
-        brightness = None if brightness is None else brightness[chosen]
-    sampled = rows
-    if route.coding and route.coding.exact:
-        values = route.coding.decode(found.codes)
-        rows = sampled = Rows(features.of_values(values), found.counts.astype(np.float64))
-        brightness = None if features.raw else values.sum(axis=0, dtype=np.float64)
-        exact, name = True, "histogram"
-    elif route.coding and not exact and _rounding_is_fine(found, route.coding):
-        rows = Rows(route.coding.decode(found.codes), found.counts.astype(np.float64))
-    if route.coding:
+    pooled = _survey_enough(parts, request, progress)
+    found, features, coding = pooled.survey, parts[0].features, request.route.coding
+    route, sampled, brightness = _true_rows(pooled, features, request)
+    exact, rows = route != "corrected passes", sampled
+    if coding and not exact and _rounding_is_fine(found, coding):
+        rows = Rows(coding.decode(found.codes), found.counts.astype(np.float64))
+    if coding:
         rows = Rows(rows.values.astype(np.float64), rows.weights)
 
     def in_memory(rows: Rows) -> EStep:
         return e_step_over(rows, compute.pool, compute.threads, compute.check)
 
     # One channel is finished by Newton's method, which needs all of float64's digits.
-    precise = len(features.names) == 1 and bool(route.coding)
-    passes = _Passes(parts, pooled, precise, seed, progress)
-    full = in_memory(rows) if name == "sample" else passes
-    strip_means = _strip_means(found.strip_sums) if strips else None
+    precise = len(features.names) == 1 and bool(coding)
+    passes = _Passes(parts, pooled, precise, request.seed, progress)
+    full = in_memory(rows) if route == "sample" else passes
+    strip_means = _strip_means(found.strip_sums) if request.strips else None
+    pixels = float(pooled.valid.sum())
     data = Data(rows, exact, pixels, full, passes.drawing, in_memory, leverage, strip_means)
     floor = covariance_floor(sampled, derived=not features.raw)
-    return Gathered(data, sampled, brightness, floor, found.marked, found.marks, name)
+    return Gathered(data, sampled, brightness, floor, found.marked, found.marks, route)
+
+
+def _true_rows(
+    pooled: _Pooled, features: Features, request: Request
+) -> tuple[str, Rows, np.ndarray | None]:
+    """The route's name, its rows, and their brightness unless features are raw."""
+    found, coding = pooled.survey, request.route.coding
+    if coding and coding.exact:
+        values = coding.decode(found.codes)
+        rows = Rows(features.of_values(values), found.counts.astype(np.float64))
+        return "histogram", rows, None if features.raw else values.sum(axis=0, dtype=np.float64)
+    rows = Rows(found.sample, pooled.row_weights)
+    route = "every pixel in memory" if pooled.complete else "corrected passes"
+    chosen: np.ndarray | slice = slice(None)
+    if request.sample and request.sample < pooled.valid.sum():
+        rng, size = np.random.default_rng(request.seed), min(request.sample, len(rows))
+        route, chosen = "sample", np.sort(rng.choice(len(rows), size, replace=False))
+    return route, rows.take(chosen), None if features.raw else found.brightness[chosen]
+
+
+def _survey_enough(parts: list[Part], request: Request, progress: Progress) -> _Pooled:
+    """If few pixels prove valid, the sample is drawn again."""
+    sizes = np.array([part.blocks.grid.box.size for part in parts], float)
+    progress.begin("surveying", sizes.sum())
+    pooled = _survey(parts, request, sizes)
+    if not (pixels := pooled.valid.sum()):
+        raise no_valid_pixel(parts[0].name if len(parts) == 1 else "The set of images")
+    enough = min(request.sample or _SAMPLE_ROWS[0] // 2, request.route.sample_rows, pixels)
+    if pooled.survey.sample.shape[1] < enough:
+        progress.begin("sampling", sizes.sum())
+        pooled = _survey(parts, request, pooled.valid)
+    sample = pooled.survey.sample
+    if sample.dtype == np.float64 and np.abs(sample).max(initial=0) > 1e140:
+        raise InputError(TOO_LARGE)
+    return pooled
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,13 +150,20 @@ class _Pooled:
     complete: bool  # the sample is every pixel
 
 
-def _survey(
-    parts: list[Part], surveyors: list[Surveyor], strides: np.ndarray, equal_weight: bool
-) -> _Pooled:
-    """Histograms are merged as they come, so memory does not grow with the number of images."""
+def _survey(parts: list[Part], request: Request, expected: np.ndarray) -> _Pooled:
+    """Histograms are merged as they come, so memory does not grow with the number of images.
+
+    `expected` is the valid pixels of each image, as far as known.
+    """
+    route, equal_weight = request.route, request.equal_weight
+    spans = expected * len(parts) if equal_weight else np.full(len(parts), expected.sum())
+    strides = np.maximum(np.ceil(spans / route.sample_rows), 1) if route.sample_rows else 0 * spans
     counted, rest, valid, weights = histogram.merge([]), [], [], []
-    for index, (part, surveyor) in enumerate(zip(parts, surveyors, strict=True)):
-        surveyor = replace(surveyor, stride=int(strides[index]), seed=surveyor.seed + index)
+    for index, part in enumerate(parts):
+        drawing = int(strides[index]), request.seed + index
+        surveyor = Surveyor(
+            part.features, route.coding, *drawing, request.strips, request.exact_strips
+        )
         found = part.blocks.reduce(
             "survey", surveyor, survey.merge, Survey, (index, surveyor.stride)
         )

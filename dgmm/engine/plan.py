@@ -15,7 +15,7 @@ from dgmm.io.pyramid import Pyramid, grow_block
 from dgmm.pixels.block import tile_shape
 from dgmm.pixels.boxes import Box, Grid, Shape
 
-_USUAL_PIXELS = 2**23  # Each shard costs zarr milliseconds, whatever its size.
+_USUAL_PIXELS = 2**23  # Each block costs a task and six files, whatever its size.
 _FEW_BLOCKS = 4
 _MOST_PIXELS = 2**26
 _FEW_FILES = 10_000  # Parallel file systems ration files, so blocks grow to stay below this.

@@ -2,13 +2,11 @@
 
 import colorsys
 from collections.abc import Sequence
-from typing import Any
 
+from dgmm.hints import Json
 from dgmm.io.geometry import Ruler
 from dgmm.io.pyramid import Pyramid
 from dgmm.pixels.boxes import AXES
-
-Json = dict[str, Any]
 
 # After Okabe and Ito's palette, whose colours stay distinct under colour blindness.
 _COLOURS = ("0072B2", "E69F00", "009E73", "CC79A7", "56B4E9", "D55E00", "F0E442", "8E5CD9")

@@ -7,15 +7,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from dgmm.errors import InputError
+from dgmm.hints import Json
 from dgmm.io import ngff
 from dgmm.io.locations import Location, reading
 from dgmm.io.output_arrays import LABELS, OutputArrays
 from dgmm.io.read.zarr_images import is_zarr, node
 
-Json = dict[str, Any]
 FORMAT, VERSION = "dgmm-run", 1
 JOURNAL = "resume"
 _GROUP_FILES = {"0.5": ["zarr.json"], "0.4": [".zgroup", ".zattrs"]}

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dgmm.io import chunk_files
+from dgmm.io import chunk_files, in_thread
 from dgmm.io.locations import Location, reading
 from dgmm.io.ngff import support_axes
-from dgmm.io.pyramid import Level, Pyramid
+from dgmm.io.pyramid import Level
 from dgmm.io.source import Recent
 from dgmm.pixels.boxes import AXES, Box, Grid, Shape
 
@@ -50,8 +50,8 @@ class OutputArrays:
         by_axis = dict(zip(AXES, values, strict=True)) | {"c": channel}
         return tuple(by_axis[a] for a in (support_axes(self.axes) if support else self.axes))
 
-    def create(self, pyramid: Pyramid) -> None:
-        for index, level in enumerate(pyramid.levels):
+    def create(self, levels: list[Level]) -> None:
+        for index, level in enumerate(levels):
             for support in self._kinds:
                 self._create((self.location / self._path(index, support)).store, level, support)
 
@@ -98,15 +98,15 @@ class OutputArrays:
 
     def read_labels(self, level: int, box: Box) -> np.ndarray:
         with reading(self.location):
-            return self.array(level, False)[self._stored(box.slices, False, None)].reshape(
-                box.shape
-            )
+            where = self._stored(box.slices, False, None)
+            return in_thread.read(self.array(level, False), where).reshape(box.shape)
 
     def read_support(self, level: int, box: Box) -> np.ndarray:
         if not self.planes:
             return np.zeros((0, *box.shape), np.uint8)
         with reading(self.location):
-            values = self.array(level, True)[self._stored(box.slices, True, slice(None))]
+            where = self._stored(box.slices, True, slice(None))
+            values = in_thread.read(self.array(level, True), where)
         return values.reshape(box.shape[0], self.planes, *box.shape[1:]).swapaxes(0, 1)
 
     def level_shape(self, level: int) -> Shape:

@@ -14,7 +14,7 @@ from typing import Any
 from dgmm.pixels.boxes import Box, Grid, Shape, ceil_divide, multiply
 
 SMALLEST_EDGE = 512  # of the coarsest level
-_CHUNK_PIXELS = 2**20  # smaller ones cost more in zarr's bookkeeping than in compression
+_CHUNK_PIXELS = 2**20  # smaller ones cost zarr more in bookkeeping than in decoding
 
 
 @dataclass(frozen=True)

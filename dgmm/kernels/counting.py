@@ -1,4 +1,4 @@
-"""Histograms and table look-ups over pixel codes of up to 24 bits."""
+"""Histograms and table look-ups over pixel codes of up to 24 bits, and weighted draws."""
 
 import threading
 
@@ -78,3 +78,21 @@ def look_up(codes: np.ndarray, size: int, distinct: np.ndarray, table: np.ndarra
     _look_up(codes, cells, table, out)
     cells[distinct] = 0
     return out
+
+
+@kernel
+def _draw(claims: np.ndarray, cost: float, saved: float, kept: np.ndarray) -> int:
+    found = 0
+    for p in range(claims.size):
+        saved += min(claims[p], cost)
+        if saved >= cost:
+            saved -= cost
+            kept[np.uintp(found)] = p
+            found += 1
+    return found
+
+
+def draw(claims: np.ndarray, rate: float, phase: float) -> np.ndarray:
+    """Indices, each with a chance of `rate` times its claim if `phase` is uniform in [0, 1)."""
+    kept = np.empty(claims.size, np.int32)
+    return kept[: _draw(claims, 1 / rate, phase / rate, kept)]

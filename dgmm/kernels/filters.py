@@ -5,24 +5,50 @@ in a block, so a chunked result equals the whole-image one to the bit. To that e
 overrun rather than finished with scalar code, and arrays carry slack at their end.
 """
 
+import math
+
 import numpy as np
 
 from dgmm.kernels.compiling import kernel
 from dgmm.kernels.simd import WIDE, exp2, fma, full_like, if_greater, lanes, load_wide, store
 
 _SLACK = 64
+_WIDE_SIGMA = 10.0
+
+
+def _combs(sigma: float) -> list[tuple[np.ndarray, int]]:
+    """Filters in series that make a Gaussian: each one's taps from the middle on, and their gap.
+
+    A wide one is a narrow blur and then a comb, whose gaps that blur has filled. This takes about
+    the root of sigma in taps, and is as near to a Gaussian as cutting it at three sigmas is.
+    """
+    gap = round(math.sqrt(1.25 * sigma))
+    narrow = 0.8 * gap
+    if sigma < _WIDE_SIGMA:
+        return [(_bell(sigma), 1)]
+    return [(_bell(narrow), 1), (_bell(math.sqrt(sigma**2 - narrow**2) / gap), gap)]
+
+
+def _bell(sigma: float) -> np.ndarray:
+    bell = np.exp(-0.5 * (np.arange(int(3 * sigma + 0.5) + 1) / max(sigma, 1e-6)) ** 2)
+    return (bell / (2 * bell.sum() - 1)).astype(np.float32)
 
 
 def blur_radius(sigma: float) -> int:
-    return int(3 * sigma + 0.5)
+    return sum((len(taps) - 1) * gap for taps, gap in _combs(sigma))
 
 
 @kernel
 def _blur_along_rows(
-    source: np.ndarray, taps: np.ndarray, mirror: np.ndarray, line: np.ndarray, out: np.ndarray
+    source: np.ndarray,
+    taps: np.ndarray,
+    gap: int,
+    mirror: np.ndarray,
+    line: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     rows, length = source.shape
-    radius = taps.size - 1
+    radius = (taps.size - 1) * gap
     for row in range(rows):
         pixels, middle = source[row], line[radius:]
         for x in range(length):
@@ -34,7 +60,8 @@ def _blur_along_rows(
             at = radius + x
             value = load_wide(line, at) * taps[0]
             for t in range(1, taps.size):
-                value = fma(load_wide(line, at - t) + load_wide(line, at + t), taps[t], value)
+                pair = load_wide(line, at - t * gap) + load_wide(line, at + t * gap)
+                value = fma(pair, taps[t], value)
             store(out, row * length + x, value)
 
 
@@ -44,10 +71,11 @@ def _blur_across_rows(
     slabs: int,
     width: int,
     taps: np.ndarray,
+    gap: int,
     mirror: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    radius = taps.size - 1
+    radius = (taps.size - 1) * gap
     length, wide = mirror.size - 2 * radius, WIDE * lanes(source)
     for slab in range(slabs):
         # Narrow columns keep the window in cache. Right to left, so overruns are overwritten.
@@ -56,9 +84,9 @@ def _blur_across_rows(
             for row in range(length):
                 value = load_wide(source, base + row * width) * taps[0]
                 for t in range(1, taps.size):
-                    above = load_wide(source, base + mirror[np.uintp(radius + row - t)] * width)
-                    below = load_wide(source, base + mirror[np.uintp(radius + row + t)] * width)
-                    value = fma(above + below, taps[t], value)
+                    above = base + mirror[np.uintp(radius + row - t * gap)] * width
+                    below = base + mirror[np.uintp(radius + row + t * gap)] * width
+                    value = fma(load_wide(source, above) + load_wide(source, below), taps[t], value)
                 store(out, base + row * width, value)
 
 
@@ -67,22 +95,26 @@ def blur(values: np.ndarray, sigmas: tuple[float, ...]) -> np.ndarray:
     values = np.ascontiguousarray(values, np.float32)
     shape, flat = values.shape, values.ravel()
     for axis in range(-1, -len(sigmas) - 1, -1):
-        radius = blur_radius(sigmas[axis]) if shape[axis] > 1 else 0
-        if axis != -1 and radius == 0:
-            continue
-        bell = np.exp(-0.5 * (np.arange(radius + 1) / max(sigmas[axis], 1e-6)) ** 2)
-        taps = (bell / (2 * bell.sum() - 1)).astype(np.float32)
-        mirror = np.pad(np.arange(shape[axis]), radius, mode="symmetric")
-        out = np.empty(values.size + _SLACK, np.float32)
-        out[values.size :] = 0
-        if axis == -1:
-            line = np.zeros(len(mirror) + _SLACK, np.float32)
-            _blur_along_rows(values.reshape(-1, shape[-1]), taps, mirror, line, out)
-        else:
-            width = int(np.prod(shape[axis + 1 :]))
-            _blur_across_rows(flat, values.size // (width * shape[axis]), width, taps, mirror, out)
-        flat = out
+        for taps, gap in _combs(sigmas[axis] if shape[axis] > 1 else 0):
+            if axis == -1 or len(taps) > 1:  # The first filter also gives the array its slack.
+                flat = _filtered(flat, shape, axis, taps, gap)
     return flat[: values.size].reshape(shape)
+
+
+def _filtered(
+    flat: np.ndarray, shape: tuple[int, ...], axis: int, taps: np.ndarray, gap: int
+) -> np.ndarray:
+    size, length = math.prod(shape), shape[axis]
+    mirror = np.pad(np.arange(length), (len(taps) - 1) * gap, mode="symmetric")
+    out = np.empty(size + _SLACK, np.float32)
+    out[size:] = 0
+    if axis == -1:
+        line = np.zeros(len(mirror) + _SLACK, np.float32)
+        _blur_along_rows(flat[:size].reshape(-1, length), taps, gap, mirror, line, out)
+    else:
+        width = math.prod(shape[axis + 1 :])
+        _blur_across_rows(flat, size // (width * length), width, taps, gap, mirror, out)
+    return out
 
 
 @kernel

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -109,8 +110,8 @@ def corrected_em(
         ratio = min(max(ratio if trust == 1 else 0.5, _LEAST_RATIO), _MOST_RATIO)
         remaining = move * ratio / (1 - ratio)
         if remaining < stop.tol:
-            # A sample's error falls with the root of its size. Twice that, as it is one draw.
-            better = 2 * max(ratios, default=np.inf) * math.sqrt(sample.rows / level.rows)
+            # A sample's error falls with the root of its size.
+            better = fmean(ratios or [np.inf]) * math.sqrt(sample.rows / level.rows)
             return replace(
                 solved,
                 iterations=iterations,

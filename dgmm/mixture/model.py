@@ -86,3 +86,8 @@ class Rows:
 
     def take(self, index: np.ndarray | slice) -> Rows:
         return Rows(self.values[:, index], None if self.weights is None else self.weights[index])
+
+    def drawn(self, index: np.ndarray, chances: np.ndarray) -> Rows:
+        """Rows that were kept with these chances, weighted to stand for the rest too."""
+        kept = self.take(index)
+        return Rows(np.ascontiguousarray(kept.values), kept.masses / chances)

@@ -5,21 +5,15 @@ import numpy as np
 from dgmm.mixture.model import Rows
 
 
-def draw(rows: Rows, chances: np.ndarray, rng: np.random.Generator) -> Rows:
-    """Keep each row with its chance of at most 1, evenly along the rows."""
-    running = np.cumsum(chances, dtype=np.float64)
-    marks = np.arange(rng.random(), running[-1] if len(running) else 0)
-    kept = np.searchsorted(running[:-1], marks, side="right")
-    drawn = rows.take(kept)
-    return Rows(np.ascontiguousarray(drawn.values), drawn.masses / chances[kept])
-
-
 def draw_about(size: int, rows: Rows, claims: np.ndarray, rng: np.random.Generator) -> Rows:
-    """About `size` rows, with chances in proportion to their claims."""
-    chances = claims * (size / claims.sum(dtype=np.float64))
+    """About `size` rows, with chances in proportion to their claims, evenly along the rows."""
+    chances = claims / claims.sum(dtype=np.float64) * size
     for _ in range(4):  # Rows that are certain to be kept pass their surplus on.
-        chances = np.minimum(chances * (size / np.minimum(chances, 1).sum()), 1)
-    return draw(rows, chances, rng)
+        chances *= size / np.minimum(chances, 1, out=chances).sum()
+    np.minimum(chances, 1, out=chances)
+    running = np.cumsum(chances)
+    kept = np.searchsorted(running[:-1], np.arange(rng.random(), running[-1]), side="right")
+    return rows.drawn(kept, chances[kept])
 
 
 def thin(rows: Rows, size: int, rng: np.random.Generator) -> Rows:

@@ -39,8 +39,8 @@ def _nearest(points: np.ndarray, seeds: np.ndarray) -> np.ndarray:
 
 
 def _cell_means(points: np.ndarray, masses: np.ndarray, cells: np.ndarray, k: int) -> np.ndarray:
-    sums = np.stack([np.bincount(cells, masses * column, k) for column in points.T], axis=1)
-    return sums / np.maximum(np.bincount(cells, masses, k), 1e-300)[:, None]
+    shares = (cells == np.arange(k)[:, None]) * masses
+    return shares @ points / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
 
 
 def from_cells(rows: Rows, cells: np.ndarray, k: int, constraint: Constraint) -> Mixture:

@@ -7,13 +7,13 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from dgmm.hints import Json
 from dgmm.io.export.finished import MARK
 from dgmm.io.export.pictures import Preview, data_url
 from dgmm.io.export.tables import readable
 from dgmm.io.model_file import Model
 from dgmm.mixture.marginals import densities
 
-Json = dict[str, Any]
 _WIDTH, _HEIGHT = 300, 120  # of a chart
 
 

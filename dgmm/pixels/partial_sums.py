@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dgmm.kernels import gaussians
+from dgmm.kernels import counting, gaussians
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
-from dgmm.mixture.sampling import draw
 from dgmm.pixels.block import Block
 from dgmm.pixels.boxes import Box
 from dgmm.pixels.features import Features
@@ -52,10 +51,9 @@ def of_rows(rows: Rows, mixture: Mixture, rate: float, seed: tuple[int, ...]) ->
     """Each row is drawn with a chance of `rate` times its leverage."""
     if not rate:
         return Sums.of(gaussians.moments(rows, mixture), Rows(rows.values[:, :0].copy()))
-    moments, chances = gaussians.moments_and_leverage(rows, mixture)
-    chances *= np.float32(rate)
-    np.minimum(chances, 1, out=chances)
-    return Sums.of(moments, draw(rows, chances, np.random.default_rng(seed)))
+    moments, leverage = gaussians.moments_and_leverage(rows, mixture)
+    kept = counting.draw(leverage, rate, np.random.default_rng(seed).random())
+    return Sums.of(moments, rows.drawn(kept, np.minimum(leverage[kept] * np.float64(rate), 1)))
 
 
 @dataclass(frozen=True)

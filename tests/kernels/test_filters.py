@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from dgmm.kernels.filters import blur, mean_field
+from dgmm.kernels.filters import blur, blur_radius, mean_field
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -12,6 +12,17 @@ def test_blur_equals_scipy(seed):
     sigmas = tuple(rng.choice([0, 0.7, 2, 9], 3))
     expected = ndimage.gaussian_filter(values, (0, *sigmas), truncate=3, mode="reflect")
     np.testing.assert_allclose(blur(values, sigmas), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("sigma", [10, 13.7, 24, 32, 100, 256])
+def test_a_wide_blur_is_gaussian_within_its_stated_radius(sigma):
+    radius = blur_radius(sigma)
+    point = np.zeros((2, 2 * radius + 3))
+    point[:, radius + 1] = 1
+    exact = ndimage.gaussian_filter1d(point[0], sigma, truncate=8, mode="constant")
+    for ours in blur(point, (0, sigma))[0], blur(point.T, (sigma, 0))[:, 0]:
+        assert np.abs(ours - exact).sum() < 0.01
+        assert ours[0] == ours[-1] == 0 < ours[1]
 
 
 @pytest.mark.parametrize("planes", [1, 3])

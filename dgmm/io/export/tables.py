@@ -5,7 +5,8 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-Json = dict[str, Any]
+from dgmm.hints import Json
+
 COLUMNS = (
     *("image", "status", "label", "name", "pixels", "fraction", "size", "unit"),
     *("log_likelihood", "drift", "error", "soft_pixels", "soft_fraction", "soft_size", "misfit"),

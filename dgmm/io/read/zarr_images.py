@@ -10,6 +10,8 @@ import numpy as np
 import zarr
 
 from dgmm.errors import InputError
+from dgmm.hints import Json
+from dgmm.io import in_thread
 from dgmm.io.geometry import Ruler, length_unit
 from dgmm.io.locations import Location, reading
 from dgmm.io.read import ome_xml
@@ -17,7 +19,6 @@ from dgmm.io.read.arrays import fill_value
 from dgmm.io.source import Choice, Pixels, Recent, Source, axis_letter
 from dgmm.pixels.boxes import Box, Shape
 
-Json = dict[str, Any]
 _open_arrays = Recent(16)
 warnings.filterwarnings("ignore", "Found an empty list of filters")  # as bioformats2raw wrote them
 
@@ -85,7 +86,7 @@ class _ZarrArray:
 
     def read(self, box: Box) -> Pixels:
         with reading(self.location):
-            return self.array[box.slices], None
+            return in_thread.read(self.array, box.slices), None
 
 
 def read(location: Location, choice: Choice) -> Source:
