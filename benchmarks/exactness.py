@@ -23,6 +23,7 @@ def images():
     for name in ("he", "ct", "landsat"):
         yield f"{name}, float", zarr.open_array(inputs.noisy(name, LARGE, "float32", 1 / 255))[:]
     yield "cells, large", zarr.open_array(inputs.multiplex(LARGE[0], 6))[:]
+    yield "cells, 40 channels", zarr.open_array(inputs.multiplex(4096, 40))[:]
 
 
 def check(image, k, pool):

@@ -61,8 +61,8 @@ def rows():
     yield compare("Slide, 512²", inputs.slide(512), repeats=3)
     yield compare("Slide, 16384²", inputs.slide(16384), with_floor=True)
     yield compare("Slide, 32768²", inputs.slide(32768), with_floor=True)
-    yield compare("16-bit volume, 512×1024²", inputs.volume((512, 1024, 1024)))
-    yield compare("6 channels, 12288²", inputs.multiplex(12288, 6))
+    yield compare("16-bit volume, 512×1024²", inputs.volume((512, 1024, 1024)), with_floor=True)
+    yield compare("6 channels, 12288²", inputs.multiplex(12288, 6), with_floor=True)
 
 
 def run():

@@ -1,6 +1,6 @@
-"""The cost of the codecs alone: decode a slide twice, and write every level. No mathematics.
+"""The cost of the codecs alone: decode an image twice, and write every level. No mathematics.
 
-    python benchmarks/floor.py SLIDE.tif LIKE.ome.zarr OUT.zarr THREADS
+    python benchmarks/floor.py IMAGE LIKE.ome.zarr OUT.zarr THREADS
 
 The arrays have the layout of dgmm's output LIKE. They are filled with a few of its shards, over
 and over, so that there is as much to compress.
@@ -14,20 +14,31 @@ import numpy as np
 import tifffile
 import zarr
 
-slide, like, output, threads = sys.argv[1:]
+image, like, output, threads = sys.argv[1:]
 zarr.config.set({"threading.max_workers": int(threads)})
 pool = ThreadPoolExecutor(int(threads))
 
-with tifffile.TiffFile(slide) as tiff:
-    page, file = tiff.pages[0], tiff.filehandle.fileno()
 
-    def decode(first):
-        for index in range(first, min(first + 64, len(page.dataoffsets))):
-            data = os.pread(file, page.databytecounts[index], page.dataoffsets[index])
-            page.decode(data, index, jpegtables=page.jpegtables)
+def decode_tiff():
+    with tifffile.TiffFile(image) as tiff:
+        page, file = tiff.pages[0], tiff.filehandle.fileno()
 
-    for _ in range(2):
+        def decode(first):
+            for index in range(first, min(first + 64, len(page.dataoffsets))):
+                data = os.pread(file, page.databytecounts[index], page.dataoffsets[index])
+                page.decode(data, index, jpegtables=page.jpegtables)
+
         list(pool.map(decode, range(0, len(page.dataoffsets), 64)))
+
+
+def decode_zarr():
+    array = zarr.open_array(image, mode="r")
+    places = np.ndindex(array.cdata_shape[1:])
+    list(pool.map(lambda place: array.blocks[:, *place].size, places))
+
+
+for _ in range(2):
+    decode_zarr() if image.endswith(".zarr") else decode_tiff()
 
 for name, source in zarr.open_group(like, mode="r").members(max_depth=None):
     if not isinstance(source, zarr.Array):

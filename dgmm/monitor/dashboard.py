@@ -19,10 +19,13 @@ class DashboardFeed:
     def __init__(self) -> None:
         self._run = secrets.token_hex(4)
         self._next = 0.0
+        self._rate = 0.0  # A short pass can begin and end between two updates.
 
     def __call__(self, event: Event, progress: Progress) -> None:
         if progress.client is None:
             return
+        if event == "advance":
+            self._rate = progress.rate
         try:
             if event == "cluster":
                 from dgmm.monitor.dashboard_page import add_page
@@ -41,6 +44,7 @@ class DashboardFeed:
             )
 
     def _state(self, progress: Progress) -> dict[str, object]:
+        left = progress.total - progress.done
         names = progress.names or [
             f"component {index + 1}" for index in range(len(progress.weights))
         ]
@@ -51,8 +55,8 @@ class DashboardFeed:
             "unit": progress.unit,
             "done": float(progress.done),
             "total": float(progress.total),
-            "rate": float(progress.rate),
-            "seconds_left": None if progress.seconds_left is None else float(progress.seconds_left),
+            "rate": float(self._rate),
+            "seconds_left": float(left / self._rate) if self._rate else None,
             "curve": progress.curve[:: len(progress.curve) // _CURVE_POINTS + 1]
             + progress.curve[-1:],
             "segments": [
