@@ -50,8 +50,7 @@ def warnings(
     if not solution.fit.converged:
         said.append(
             f"The fit did not converge in {solution.fit.iterations} iterations, "
-            "so areas may be off. "
-            "Raise --max-iter, or ask for fewer segments."
+            "so areas may be off. Raise --max-iter or --tol, or ask for fewer segments."
         )
     empty = health.empty(mixture, pixels)
     said += [

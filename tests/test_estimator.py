@@ -103,3 +103,14 @@ def test_commands_do_not_import_scikit_learn_or_distributed(slide_file):
     assert " numba" in imports
     assert " sklearn" not in imports
     assert " distributed" not in imports
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+def test_a_few_weighted_rows_in_a_large_table_are_all_seen(wrap):
+    rng = np.random.default_rng(2)
+    rows, weights = rng.standard_normal((3_000_000, 3), "f4"), np.zeros(3_000_000)
+    weights[rng.choice(len(rows), 90)] = 1
+    ours = dgmm.GaussianMixture(2, random_state=0).fit(wrap(rows), sample_weight=weights)
+    alone = dgmm.GaussianMixture(2, random_state=0).fit(rows[weights > 0])
+    assert ours.converged_
+    np.testing.assert_allclose(ours.means_, alone.means_, atol=1e-3)

@@ -34,10 +34,11 @@ class Table:
     def data(self, rng: np.random.Generator, brief: bool) -> Data:
         """`brief` if the sample is only needed to see the scale of the data."""
         n, d = self.values.shape
-        stride = -(-n // (_BRIEF_ROWS if brief else max(_SAMPLE_VALUES // d, 2**17)))
+        weights, total = self._checked_weights()
+        counted = n if weights is None else int((weights > 0).sum())
+        stride = -(-counted // (_BRIEF_ROWS if brief else max(_SAMPLE_VALUES // d, 2**17)))
         draw = partial(_draw, stride, int(rng.integers(2**31)))
         in_memory = partial(e_step_over, pool=self.pool, threads=self.threads)
-        weights, total = self._checked_weights()
 
         def reduce(work: Callable[[Rows, int], Any], merge: Callable[[list[Any]], Any]) -> Any:
             if self._is_dask:
@@ -91,12 +92,15 @@ class Table:
 
 
 def _draw(stride: int, seed: int, rows: Rows, index: int) -> Rows:
-    """One row from each run of `stride`, less those of no weight."""
-    if stride > 1:
-        chosen = np.arange(0, len(rows), stride)
-        chosen += np.random.default_rng([seed, index]).integers(stride, size=len(chosen))
-        rows = rows.take(chosen[chosen < len(rows)])
-    return rows if rows.weights is None else rows.take(np.flatnonzero(rows.weights))
+    """Of the rows that have weight, one from each run of `stride`."""
+    counted = None if rows.weights is None else np.flatnonzero(rows.weights)
+    if stride == 1:
+        return rows if counted is None else rows.take(counted)
+    count = len(rows if counted is None else counted)
+    chosen = np.arange(0, count, stride)
+    chosen += np.random.default_rng([seed, index]).integers(stride, size=len(chosen))
+    chosen = chosen[chosen < count]
+    return rows.take(chosen if counted is None else counted[chosen])
 
 
 def _collapsed(rows: Rows) -> Rows:

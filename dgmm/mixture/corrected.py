@@ -95,9 +95,9 @@ def corrected_em(
         gain = moments.expected_log_likelihood(plain) - moments.expected_log_likelihood(mixture)
         safe = Fit(plain, likelihood, iterations, False, np.inf)
         promised = likelihood + gain / moments.mass.sum()
-        if iterations >= stop.max_iter:
+        inner = Stop(stop.tol / 2, stop.max_iter - iterations - 1)  # One pass must check the jump.
+        if inner.max_iter < 1:
             break
-        inner = Stop(stop.tol / 2, stop.max_iter - iterations)
         solved, trust = _solve(moments, sample, solver, mixture, plain, constraint, inner, doubt)
         if solved is None:
             mixture, failures = plain, failures + 1

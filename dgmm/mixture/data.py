@@ -64,7 +64,7 @@ class Data:
             bins = self.in_memory(parameters)
             return _always_with(bins, self.full, self.pixels, in_memory=False)
         some = self.rows.take(slice(None, None, len(self.rows) // _ROWS_FOR_A_MEAN + 1))
-        size = min(len(self.rows) // 2, _MOST_DRAWN_ROWS)
+        size = int(np.clip(len(self.rows) // 2, _FEWER_ROWS, _MOST_DRAWN_ROWS))
 
         def with_sample(mixture: Mixture) -> tuple[Moments, Level]:
             mean = self.leverage(some, mixture).sum(dtype=np.float64) / some.masses.sum()

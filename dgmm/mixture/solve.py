@@ -72,9 +72,11 @@ def converge(
     if data.exact:
         return corrected_em(in_memory, innermost, mixture, constraint, stop, watch)
     # The sample's own fixed point is only a start, so it need not be found precisely.
-    rough = Stop(5 * max(stop.tol, DEFAULT_TOL), max(stop.max_iter // 4, 1))
-    first = corrected_em(in_memory, innermost, mixture, constraint, rough, watch)
-    rest = replace(stop, max_iter=max(stop.max_iter - first.iterations, 1))
+    rough = Stop(5 * max(stop.tol, DEFAULT_TOL), stop.max_iter // 4)
+    first = Fit(mixture, -np.inf, 0, False, np.inf)
+    if rough.max_iter:
+        first = corrected_em(in_memory, innermost, mixture, constraint, rough, watch)
+    rest = replace(stop, max_iter=stop.max_iter - first.iterations)
     everything = data.everything(parameters)
     full = corrected_em(everything, innermost, first.mixture, constraint, rest, watch)
     return replace(full, iterations=first.iterations + full.iterations)

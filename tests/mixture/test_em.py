@@ -86,6 +86,15 @@ def test_corrected_passes_never_end_worse_than_plain_ones_even_on_a_misleading_s
     assert full(fit.mixture).mean_log_likelihood >= full(plain.mixture).mean_log_likelihood - 1e-6
 
 
+def test_a_jump_that_uses_up_the_iterations_is_kept():
+    step = e_step(exact_histogram(TRUTH))
+    level = Level(step, 400, lambda mixture: (step(mixture), Level(step, 400)))
+    fit = corrected_em(level, accelerated_em, START, FREE, Stop(1e-9, 20))
+    plain = plain_em(step, START, FREE, Stop(0, 20))
+    assert (fit.iterations, fit.converged) == (20, False)
+    assert TRUTH.distance(fit.mixture) < TRUTH.distance(plain.mixture)
+
+
 def test_the_floor_follows_the_real_step_of_the_data():
     values = np.random.default_rng(0).integers(200, size=(1, 5000))
     assert covariance_floor(Rows(values)) == pytest.approx(1 / 12)
