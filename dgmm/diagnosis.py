@@ -36,7 +36,6 @@ def fewer_points(curve: list[float], most: int = 60) -> list[float]:
 
 def warnings(
     solution: Solution,
-    mixture: Mixture,
     grouping: np.ndarray,
     constraint: Constraint,
     pixels: float,
@@ -46,7 +45,7 @@ def warnings(
         """Those whose components all have the fault."""
         return sorted(set(grouping[components].tolist()) - set(grouping[~components].tolist()))
 
-    said = []
+    mixture, said = solution.fit.mixture, []
     if not solution.fit.converged:
         said.append(
             f"The fit did not converge in {solution.fit.iterations} iterations, "

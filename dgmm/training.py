@@ -110,7 +110,7 @@ def train(
         "images": len(images),
         "valid_pixels": int(data.pixels),
         "warnings": diagnosis.warnings(
-            solution, mixture, grouping, constraint, data.pixels, parts[0].features.raw
+            solution, grouping, constraint, data.pixels, parts[0].features.raw
         ),
     }
     return Model(

@@ -40,26 +40,19 @@ class Table:
         draw = partial(_draw, stride, int(rng.integers(2**31)))
         in_memory = partial(e_step_over, pool=self.pool, threads=self.threads)
 
-        def reduce(work: Callable[[Rows, int], Any], merge: Callable[[list[Any]], Any]) -> Any:
-            if self._is_dask:
-                return _reduce(work, merge, self.values, weights)
-            rows, starts = Rows(self.values.T, weights), range(0, n, _PIECE_ROWS)
-            pieces = [rows.take(slice(start, start + _PIECE_ROWS)) for start in starts]
-            return merge(list(self.pool.map(work, pieces, range(len(pieces)))))
-
         def full_drawing(mixture: Mixture, factor: float) -> tuple[Moments, Rows]:
-            sums = reduce(partial(_sums, mixture, factor / n), partial_sums.merge)
+            sums = self._reduce(partial(_sums, mixture, factor / n), partial_sums.merge, weights)
             return sums.moments, sums.drawn
 
-        def full(mixture: Mixture) -> Moments:
-            if self._is_dask:
-                return full_drawing(mixture, 0)[0]
-            return in_memory(Rows(self.values.T, weights))(mixture)
-
         if self._is_dask:
-            sample = reduce(draw, Rows.joined)
+            sample = self._reduce(draw, Rows.joined, weights)
+
+            def full(mixture: Mixture) -> Moments:
+                return full_drawing(mixture, 0)[0]
+
         else:
-            sample = draw(Rows(self.values.T, weights), 0)
+            rows = Rows(self.values.T, weights)
+            sample, full = draw(rows, 0), in_memory(rows)  # type: ignore[assignment]
         if len(sample) <= _SMALL_TABLE and not brief:
             sample = _collapsed(sample)
         pixels = max(total, len(sample))
@@ -68,6 +61,15 @@ class Table:
     @property
     def _is_dask(self) -> bool:
         return hasattr(self.values, "__dask_graph__")
+
+    def _reduce(
+        self, work: Callable[[Rows, int], Any], merge: Callable[[list[Any]], Any], weights: Any
+    ) -> Any:
+        if self._is_dask:
+            return _reduce_chunks(work, merge, self.values, weights)
+        rows = Rows(self.values.T, weights)
+        pieces = [rows.take(slice(at, at + _PIECE_ROWS)) for at in range(0, len(rows), _PIECE_ROWS)]
+        return merge(list(self.pool.map(work, pieces, range(len(pieces)))))
 
     def _checked_weights(self) -> tuple[Any, float]:
         """Weights with a mean of 1, which float32 can hold, and what they added up to."""
@@ -113,7 +115,7 @@ def _sums(mixture: Mixture, rate: float, rows: Rows, index: int) -> Sums:
     return partial_sums.of_rows(rows, mixture, rate, (index,))
 
 
-def _reduce(
+def _reduce_chunks(
     work: Callable[[Rows, int], Any], merge: Callable[[list[Any]], Any], values: Any, weights: Any
 ) -> Any:
     """The merge of `work(rows, index)` over the chunks, on whichever scheduler Dask is set to."""

@@ -22,10 +22,10 @@ def _combs(sigma: float) -> list[tuple[np.ndarray, int]]:
     A wide one is a narrow blur and then a comb, whose gaps that blur has filled. This takes about
     the root of sigma in taps, and is as near to a Gaussian as cutting it at three sigmas is.
     """
-    gap = round(math.sqrt(1.25 * sigma))
-    narrow = 0.8 * gap
     if sigma < _WIDE_SIGMA:
         return [(_bell(sigma), 1)]
+    gap = round(math.sqrt(1.25 * sigma))
+    narrow = 0.8 * gap
     return [(_bell(narrow), 1), (_bell(math.sqrt(sigma**2 - narrow**2) / gap), gap)]
 
 
