@@ -91,10 +91,13 @@ def _load_tile(pixels: Any, start: int, scale: Array, x: Array, tile_weights: Ar
             store(tile_weights, p, load(weights, start + p))
     else:
         return
-    for j in range(d):
-        for p in range(0, TILE, step):
-            value = if_greater(load(tile_weights, p), 0, load(x, j * PITCH + p), 0)
-            store(x, j * PITCH + p, value)
+    for p in range(0, TILE, step):
+        # By clipping, since a plain choice becomes a masked store, which AVX2 is slow at.
+        high = if_greater(load(tile_weights, p), 0, np.inf, 0)
+        low = high * -1
+        for at in range(p, d * PITCH, PITCH):
+            value = if_greater(load(x, at), low, load(x, at), low)
+            store(x, at, if_greater(high, value, value, high))
 
 
 @subroutine
@@ -162,8 +165,8 @@ def _add_four(sums: Array, index: int, wide: Any) -> None:
     store(sums, index, load_wide(sums, index) + wide)
 
 
-def _diagonal_block(size: int) -> Any:
-    """For 2 or 4 channels from i on: their moments and products, all in registers.
+def _diagonal_block(upper: bool, lower: bool) -> Any:
+    """The moments and products of four channels from i on: two of their rows, or all.
 
     It leaves their offsets from the centre in `plain`, and those times the share in `weighted`.
     """
@@ -182,13 +185,14 @@ def _diagonal_block(size: int) -> Any:
             at = i * PITCH + p
             share = load(density, c * PITCH + p) * load(density, k * PITCH + p)
             z0, z1 = load(x, at) - centre0, load(x, at + PITCH) - centre1
-            w0, w1 = z0 * share, z1 * share
-            mass, first0, first1 = mass + share, first0 + w0, first1 + w1
-            s00, s10, s11 = fma(w0, z0, s00), fma(w1, z0, s10), fma(w1, z1, s11)
-            if i:
-                store(weighted, p, w0)
-                store(weighted, PITCH + p, w1)
-            if size == 4:
+            if upper:
+                w0, w1 = z0 * share, z1 * share
+                mass, first0, first1 = mass + share, first0 + w0, first1 + w1
+                s00, s10, s11 = fma(w0, z0, s00), fma(w1, z0, s10), fma(w1, z1, s11)
+                if i:
+                    store(weighted, p, w0)
+                    store(weighted, PITCH + p, w1)
+            if lower:
                 z2, z3 = load(x, at + 2 * PITCH) - centre2, load(x, at + 3 * PITCH) - centre3
                 w2, w3 = z2 * share, z3 * share
                 first2, first3 = first2 + w2, first3 + w3
@@ -202,19 +206,20 @@ def _diagonal_block(size: int) -> Any:
                     store(plain, at + 3 * p, join(z0, z1, z2, z3))
             # Memory is slow, so the next tile sets out while this one is summed.
             if c == 0:
-                for row in range(size):
+                for row in range(0 if upper else 2, 4 if lower else 2):
                     prefetch(values, next_start + (i + row) * next_step + p)
         down = columns * step
         at = (c * (columns + 2) + columns) * down + i * step
         _add_four(sums, at, join(first0, first1, first2, first3))
-        _add(sums, at + down, mass)
-        at += (i - columns) * down
-        _add(sums, at, s00)
-        _add(sums, at + down, s10)
-        _add(sums, at + down + step, s11)
-        if size == 4:
-            _add_four(sums, at + 2 * down, join(s20, s21, s22, s22))
-            _add_four(sums, at + 3 * down, join(s30, s31, s32, s33))
+        corner = at + (i - columns) * down
+        if upper:
+            _add(sums, at + down, mass)
+            _add(sums, corner, s00)
+            _add(sums, corner + down, s10)
+            _add(sums, corner + down + step, s11)
+        if lower:
+            _add_four(sums, corner + 2 * down, join(s20, s21, s22, s22))
+            _add_four(sums, corner + 3 * down, join(s30, s31, s32, s33))
 
     return add_block
 
@@ -245,7 +250,8 @@ def _lower_block(size: int) -> Any:
     return add_block
 
 
-_diagonal_of_2, _diagonal_of_4 = _diagonal_block(2), _diagonal_block(4)
+_diagonal_top, _diagonal_bottom = _diagonal_block(True, False), _diagonal_block(False, True)
+_diagonal_whole = _diagonal_block(True, True)
 _lower_of_2, _lower_of_4 = _lower_block(2), _lower_block(4)
 
 
@@ -258,10 +264,14 @@ def _accumulate(tile: Any, upcoming: Any) -> None:
     k, d = tile[1].shape
     for c in range(k):
         for i in range(0, d, 4):
-            if d - i > 2:
-                _diagonal_of_4(tile, c, i, upcoming)
+            if not MANY_REGISTERS:
+                _diagonal_top(tile, c, i, upcoming)
+                if d - i > 2:
+                    _diagonal_bottom(tile, c, i, upcoming)
+            elif d - i > 2:
+                _diagonal_whole(tile, c, i, upcoming)
             else:
-                _diagonal_of_2(tile, c, i, upcoming)
+                _diagonal_top(tile, c, i, upcoming)
             for j in range(0, i, 4):
                 if d - i > 2 and MANY_REGISTERS:
                     _lower_of_4(tile, c, i, j)
@@ -332,10 +342,6 @@ def posterior(
     for start in range(0, pixels[1], TILE):
         _load_tile(pixels, start, scale, x, weights)
         _densities(x, gaussians, weights, z, density)
-        # From here on x's two first rows hold the best support so far and its label.
-        for p in range(0, TILE, wide):
-            store(x, p, zero)
-            store(x, PITCH + p, zero)
         for c in range(k):
             mass = scored = zero
             for p in range(0, TILE, wide):
@@ -345,25 +351,25 @@ def posterior(
                 scored = fma(share, load_wide(density, (k + 1) * PITCH + p), scored)
             soft[0, c] += total(mass)
             soft[1, c] += total(scored)
-        begin = 0
-        for s in range(ends.size):
-            for p in range(0, TILE, wide):
+        for p in range(0, TILE, wide):
+            best = label = zero
+            begin = 0
+            for s in range(ends.size):
                 share = zero
                 for c in range(begin, ends[s]):
                     share = share + load_wide(density, c * PITCH + p)
                 if support.size:
                     store(support, s * labels.size + start + p, fma(share, unit, rounding))
-                best = load_wide(x, p)
-                store(x, p, if_greater(share, best, share, best))
-                store(x, PITCH + p, if_greater(share, best, s + 1, load_wide(x, PITCH + p)))
-            begin = ends[s]
-        for p in range(0, TILE, wide):
-            store(labels, start + p, load_wide(x, PITCH + p))
+                label = if_greater(share, best, s + 1, label)
+                best = if_greater(share, best, share, best)
+                begin = ends[s]
+            store(labels, start + p, label)
+            store(x, p, label)
             if scores.size:
                 store(scores, start + p, load_wide(density, (k + 1) * PITCH + p))
         for s in range(ends.size):
             matches = zero
             for p in range(0, TILE, wide):
-                gap = load_wide(x, PITCH + p) - (s + 1)
+                gap = load_wide(x, p) - (s + 1)
                 matches = matches + if_greater(gap * gap, 0, 0, 1)
             hard[s] += total(matches)
