@@ -48,7 +48,7 @@ def _label(image: Any, output: Path | None, options: Options, model: Model | Non
         if location:
             return Result(Finished(location, run.store(location)[0]), run.image)
         plan = run.plan()[0]
-        fitted = run.model(plan)
+        fitted = run.model(plan)[0]
         for warning in () if model else fitted.training["warnings"]:
             running.progress.say(warning, "warning")
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dgmm import pooling
-from dgmm.engine.events import Progress
 from dgmm.errors import DgmmError, InputError
 from dgmm.hints import Json
 from dgmm.inputs import open_image
@@ -156,7 +155,7 @@ class Batch:
             try:
                 with explaining_failures():
                     run = Run.of(
-                        item.location.url, item.options(self.job), self.session, model, Progress()
+                        item.location.url, item.options(self.job), self.session, model, alone=False
                     )
                     large = (
                         model is None and run.image.box.size > _SMALL_IMAGE

@@ -28,7 +28,7 @@ from dgmm.pixels.classify import Tally
 from dgmm.planning import classifier_for, plan_for, plan_record
 from dgmm.records import fingerprint_of, run_record, settings_of, unfinished_record
 from dgmm.session import Session
-from dgmm.training import check_start, most_segments, train
+from dgmm.training import check_start, most_segments, part_of, train
 
 
 @dataclass(eq=False)
@@ -40,6 +40,7 @@ class Run:
     session: Session
     progress: Progress
     given_model: Model | None = None
+    alone: bool = True  # no other image is under way
 
     @classmethod
     def of(
@@ -48,7 +49,7 @@ class Run:
         options: Options,
         session: Session,
         model: Model | None = None,
-        progress: Progress | None = None,
+        alone: bool = True,
     ) -> Run:
         if model is None:
             most_segments(options)
@@ -56,12 +57,13 @@ class Run:
         else:
             options = options.model_copy(update={"scribbles": None})
             image = conform_to_model(open_image(given, options), model, options)
-        progress = progress or session.progress
+        progress = session.progress if alone else Progress()
         progress.subject = image.name
-        return cls(image, options, session, progress, model)
+        return cls(image, options, session, progress, model, alone)
 
     def plan(self) -> tuple[Plan, Json]:
-        return plan_for(self.image, self.options, self.session.resources, self.given_model)
+        resources = self.session.resources
+        return plan_for(self.image, self.options, resources, self.given_model, alone=self.alone)
 
     def dry_run(self, location: Location | None) -> Json:
         if location:
@@ -76,11 +78,15 @@ class Run:
     def _inputs(self) -> list[Location]:
         return files_of(self.image)
 
-    def model(self, plan: Plan, journal: Journal | None = None) -> Model:
+    def model(self, plan: Plan, journal: Journal | None = None) -> tuple[Model, list[Any]]:
+        """Also gives the blocks that the fit has in memory, if labelling can use them."""
         self.session.require_visible(self._inputs[:1])
-        return self.given_model or train(
-            [self.image], [plan], self.options, self.session, self.progress, journal or Journal()
-        )
+        if self.given_model:
+            return self.given_model, []
+        setting = self.options, self.session, self.progress
+        part = part_of(self.image, plan, *setting, journal or Journal())
+        # Smoothing needs a wider halo than they have.
+        return train([part], *setting), [] if self.options.smooth else part.blocks.kept
 
     def measure(self, model: Model) -> Json:
         """The run record, with nothing stored."""
@@ -156,17 +162,18 @@ class Run:
         if earlier is None:
             output.write_record(unfinished)
         self.session.require_visible([output.location])
+        kept: list[Any] = []
         if state:
             model, pyramid = Model.load(state["model"]), Pyramid.from_json(state["pyramid"])
         else:
             # An earlier output stays whole until the new input has been read through.
-            model = self.model(plan, Journal(output.location / JOURNAL, identity))
+            model, kept = self.model(plan, Journal(output.location / JOURNAL, identity))
             pyramid = plan.pyramid
             if self.given_model and earlier and earlier["complete"]:
                 self._read_through(plan)
             if earlier:
                 output.clear(unfinished)
-        record = self._record(model, self._label(output, unfinished, model, pyramid, state))
+        record = self._record(model, self._label(output, unfinished, model, pyramid, state, kept))
         stored = {"ome_zarr": output.version, "support": self.options.support}
         record |= {"fingerprint": identity, "plan": described}
         record["output"] = stored | {"levels": len(pyramid.levels)}
@@ -177,7 +184,13 @@ class Run:
         return record
 
     def _label(
-        self, output: Output, unfinished: Json, model: Model, pyramid: Pyramid, state: Json | None
+        self,
+        output: Output,
+        unfinished: Json,
+        model: Model,
+        pyramid: Pyramid,
+        state: Json | None,
+        kept: list[Any],
     ) -> Tally:
         segments, progress, support = model.segments, self.progress, self.options.support
         progress.names = segments.names
@@ -200,7 +213,7 @@ class Run:
             save(ledger)
         classifier, compute = classifier_for(self.image, model, self.options), self.session.compute
         return write_pyramid(
-            self.image, classifier, arrays, pyramid, ledger, save, compute, progress
+            self.image, kept, classifier, arrays, pyramid, ledger, save, compute, progress
         )
 
     def _read_through(self, plan: Plan) -> None:

@@ -30,6 +30,7 @@ def plan_for(
     resources: Resources,
     model: Model | None = None,
     labelling: bool = True,
+    alone: bool = True,
 ) -> tuple[Plan, dict[str, Any]]:
     """With a model there is no fit to plan for."""
     features = features_of(image, model.features if model else options.features)
@@ -45,6 +46,7 @@ def plan_for(
         options.ome_zarr == "0.5",
         4 * coding.invalid if coding else 0,
         0 if model else 2 * min(route.sample_rows, image.box.size) * route.row_bytes,
+        alone,
     )
     plan = make_plan(image, demand, resources, options.block_size)
     method, reads, most = ("apply", 0, 0) if model else _method(image, route, options)

@@ -15,7 +15,7 @@ from dgmm.options import Options
 from dgmm.planning import plan_for, plan_record
 from dgmm.records import fingerprint_of
 from dgmm.session import Session
-from dgmm.training import check_start, most_segments, train
+from dgmm.training import check_start, most_segments, part_of, train
 
 FIT_GROUPS = ("Model", "Fit", "Pooling")
 
@@ -42,8 +42,9 @@ def as_pool(images: list[Image], options: Options) -> list[Image]:
 
 def plan_pool(images: list[Image], options: Options, session: Session) -> list[tuple[Plan, Json]]:
     """The images share what memory there is for keeping blocks."""
-    plans = [plan_for(image, options, session.resources, labelling=False) for image in images]
-    if len(images) == 1:
+    alone = len(images) == 1
+    plans = [plan_for(image, options, session.resources, None, False, alone) for image in images]
+    if alone:
         return plans
     share = (
         session.resources.memory
@@ -71,7 +72,11 @@ def fit_pool(
     plans = [plan for plan, _ in plan_pool(images, options, session)]
     session.require_visible(files_of(images[0])[:1])
     session.progress.subject = images[0].name if len(images) == 1 else f"{len(images)} images"
-    model = train(images, plans, options, session, session.progress, journal or Journal())
+    parts = [
+        part_of(image, plan, options, session, session.progress, journal or Journal())
+        for image, plan in zip(images, plans, strict=True)
+    ]
+    model = train(parts, options, session, session.progress)
     for warning in [
         *(w for image in images for w in image.source.warnings),
         *model.training["warnings"],

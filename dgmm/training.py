@@ -68,20 +68,22 @@ def check_start(image: Image, options: Options) -> Image:
     )
 
 
-def train(
-    images: list[Image],
-    plans: list[Plan],
+def part_of(
+    image: Image,
+    plan: Plan,
     options: Options,
     session: Session,
     progress: Progress,
     journal: Journal,
-) -> Model:
-    parts = []
-    for image, plan in zip(images, plans, strict=True):
-        features = features_of(image, options.features)
-        blocks = Blocks(image, plan.blocks, features.halo, session.compute, progress, journal)
-        blocks.keep(plan.kept_blocks)
-        parts.append(Part(image.name, features, blocks))
+) -> Part:
+    features = features_of(image, options.features)
+    blocks = Blocks(image, plan.blocks, features.halo, session.compute, progress, journal)
+    blocks.keep(plan.kept_blocks)
+    return Part(image, features, blocks)
+
+
+def train(parts: list[Part], options: Options, session: Session, progress: Progress) -> Model:
+    images = [part.image for part in parts]
     start = starting_model(options)
     gaussians: Any = start.mixture.k if start else options.components or options.k
     request = _request(parts[0].features, gaussians, options)
@@ -174,7 +176,7 @@ def _fit_unmarked(
     """The solution in segment order, and each component's segment."""
     data = gathered.data
     if options.k != "auto":
-        subject = parts[0].name if len(parts) == 1 else "The set of images"
+        subject = parts[0].image.name if len(parts) == 1 else "The set of images"
         if options.sample or not parts[0].features.raw:
             subject += f", under this {'--sample' if options.sample else 'choice of --features'},"
         usable = require_enough_values(data.rows, most_segments(options), gaussians, subject)

@@ -13,6 +13,7 @@ from dgmm.engine.compute import Compute
 from dgmm.engine.events import Progress
 from dgmm.engine.rows import e_step_over
 from dgmm.errors import InputError, no_valid_pixel
+from dgmm.io.image import Image
 from dgmm.kernels.gaussians import TOO_LARGE, leverage
 from dgmm.mixture.data import Data
 from dgmm.mixture.floor import covariance_floor
@@ -53,7 +54,7 @@ class Route:
 class Part:
     """One image of a fit."""
 
-    name: str
+    image: Image
     features: Features
     blocks: Blocks
 
@@ -130,7 +131,7 @@ def _survey_enough(parts: list[Part], request: Request, progress: Progress) -> _
     progress.begin("surveying", sizes.sum())
     pooled = _survey(parts, request, sizes)
     if not (pixels := pooled.valid.sum()):
-        raise no_valid_pixel(parts[0].name if len(parts) == 1 else "The set of images")
+        raise no_valid_pixel(parts[0].image.name if len(parts) == 1 else "The set of images")
     enough = min(request.sample or _SAMPLE_ROWS[0] // 2, request.route.sample_rows, pixels)
     if pooled.survey.sample.shape[1] < enough:
         progress.begin("sampling", sizes.sum())

@@ -95,6 +95,7 @@ class _Writer:
 
 def write_pyramid(
     image: Image,
+    kept: list[Any],
     classifier: Classifier,
     arrays: OutputArrays,
     pyramid: Pyramid,
@@ -121,6 +122,7 @@ def write_pyramid(
             progress.begin(title, grid.box.size, sum(grid[index].size for index in done))
             writer = _Writer(arrays, pyramid, stage.levels, None if number else classifier)
             blocks = Blocks(None if number else image, grid, classifier.halo, compute, progress)
+            blocks.kept = [] if number else kept
             blocks.each(name, writer, add_up, done, partial(on_done, number))
     except BaseException:
         if ledger.whole:

@@ -16,7 +16,9 @@ from dgmm.pixels.block import tile_shape
 from dgmm.pixels.boxes import Box, Grid, Shape
 
 _USUAL_PIXELS = 2**23  # Each block costs a task and six files, whatever its size.
+_USUAL_BYTES = 28 * MIB  # Larger arrays miss the cache, and the allocator zeroes them afresh.
 _FEW_BLOCKS = 4
+_KEPT_UNASKED = 480 * MIB
 _MOST_PIXELS = 2**26
 _FEW_FILES = 10_000  # Parallel file systems ration files, so blocks grow to stay below this.
 _LEVELS_AT_ONCE = 3
@@ -33,13 +35,14 @@ class Demand:
     sharded: bool
     table_bytes: int  # a thread's histogram
     sample_bytes: int  # held by the driver during the fit
+    alone: bool  # no other image shares the budget
 
 
 @dataclass(frozen=True)
 class Plan:
     pyramid: Pyramid
     memory: int  # at most, in one process
-    kept_blocks: int  # between the passes of a fit
+    kept_blocks: int  # in memory from their first read on
     files: int
     output_bytes: int  # before compression
 
@@ -110,7 +113,10 @@ def make_plan(image: Image, demand: Demand, resources: Resources, block_size: in
         return _task_bytes(image, demand, pyramid_for(pixels).block)
 
     pixels = block_size**2 if block_size else _USUAL_PIXELS
-    while not block_size and pixels > max(image.box.size / _FEW_BLOCKS, _USUAL_PIXELS / 4):
+    enough = image.box.size / _FEW_BLOCKS
+    if not any(demand.halo):
+        enough = min(enough, _USUAL_BYTES / image.bytes_per_pixel)
+    while not block_size and pixels > max(enough, _USUAL_PIXELS / 4):
         pixels //= 2
     while (
         cost(pixels) > allowance
@@ -138,7 +144,7 @@ def make_plan(image: Image, demand: Demand, resources: Resources, block_size: in
         _files(pyramid, demand),
         stored * (1 + demand.planes * demand.support_bytes),
     )
-    return _keeping_blocks(plan, image, demand, resources) if resources.may_keep_blocks else plan
+    return _keeping_blocks(plan, image, demand, resources)
 
 
 def _halo_share(pyramid: Pyramid, demand: Demand, image: Image) -> float:
@@ -148,9 +154,14 @@ def _halo_share(pyramid: Pyramid, demand: Demand, image: Image) -> float:
 def _keeping_blocks(plan: Plan, image: Image, demand: Demand, resources: Resources) -> Plan:
     if not demand.sample_bytes:  # The fit reads once, or there is none.
         return plan
-    each = _with_halo(plan.pyramid.block, demand.halo, image) * (image.bytes_per_pixel + 2)
+    pixel_bytes = image.bytes_per_pixel + 1 + (image.marks is not None)
+    each = _with_halo(plan.pyramid.block, demand.halo, image) * pixel_bytes
     # Workers do not fill evenly, and Dask's may pause well below their limit.
     spare = (resources.memory - plan.memory) * (0.5 if resources.workers else 0.9)
+    if not resources.may_keep_blocks:
+        # Unasked, only where that spares decoding and is sure to fit.
+        decoded = image.source.files and not image.has_large_units
+        spare = min(spare, _KEPT_UNASKED) * bool(decoded and demand.alone and not resources.workers)
     kept = min(len(plan.blocks), int(spare / each) * max(resources.workers, 1), 50_000)
     return replace(plan, kept_blocks=kept, memory=plan.memory + int(min(spare, kept * each)))
 

@@ -23,8 +23,16 @@ def covariance_floor(rows: Rows, derived: bool = False) -> np.ndarray:
     return floor**2 * [keys.count(key) for key in keys]
 
 
+def _distinct(channel: np.ndarray) -> np.ndarray:
+    """`np.unique`, which hashes, and so takes several times as long."""
+    if channel.dtype.kind == "u" and channel.itemsize <= 2:
+        return np.flatnonzero(np.bincount(channel))
+    ordered = np.sort(channel)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
+
+
 def _narrowest_spread(channel: np.ndarray, count: float, share: float) -> float:
-    distinct = np.unique(channel).astype(np.float64)
+    distinct = _distinct(channel).astype(np.float64)
     whole = channel.dtype.kind in "iu"
     if len(distinct) == 1:
         return _ROUNDING if whole else share * (abs(distinct[0]) or 1.0)
