@@ -1,6 +1,6 @@
 """The bytes of an output's Zarr files, for the codecs that `output_arrays.py` declares.
 
-zarr makes the arrays and reads them. Its writer copies each chunk several times and passes it
+zarr makes the arrays. Its writer copies each chunk several times and passes it
 through one event loop, which takes half as long again as calling the compressor here.
 """
 
@@ -23,7 +23,7 @@ LOOSE_CODEC = numcodecs.Zlib(_LEVEL)  # the one with a checksum that all readers
 _ZSTD = zstandard.ZstdCompressionParameters.from_level(
     _LEVEL, window_log=17, hash_log=8, write_checksum=True
 )
-_ABSENT = 2**64 - 1
+ABSENT = 2**64 - 1
 
 
 def _whole(values: np.ndarray, chunk: Shape) -> np.ndarray:
@@ -47,5 +47,5 @@ def shard(pieces: Sequence[np.ndarray], chunk: Shape) -> bytes:
     packed = [compress(_whole(piece, chunk).data) if piece.size else b"" for piece in pieces]
     sizes = np.array([len(each) for each in packed])
     index = np.column_stack([sizes.cumsum() - sizes, sizes]).astype("<u8")
-    index[sizes == 0] = _ABSENT
+    index[sizes == 0] = ABSENT
     return b"".join([*packed, numcodecs.CRC32C(location="end").encode(index)])

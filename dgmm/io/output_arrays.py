@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dgmm.io import chunk_files, in_thread
+from dgmm.io import chunk_files
+from dgmm.io.chunk_reading import Reader
 from dgmm.io.locations import Location, reading
 from dgmm.io.ngff import support_axes
 from dgmm.io.pyramid import Level
@@ -56,10 +57,13 @@ class OutputArrays:
                 self._create((self.location / self._path(index, support)).store, level, support)
 
     def array(self, level: int, support: bool) -> Any:
+        return self._reader(level, support).array
+
+    def _reader(self, level: int, support: bool) -> Reader:
         store = (self.location / self._path(level, support)).store
         return _open_arrays.get(
             (self.opening, level, support),
-            lambda: zarr.open_array(store, mode="r", zarr_format=self.zarr_format),
+            lambda: Reader(zarr.open_array(store, mode="r", zarr_format=self.zarr_format)),
         )
 
     def _create(self, store: Any, level: Level, support: bool) -> None:
@@ -96,17 +100,18 @@ class OutputArrays:
                 else chunk_files.loose_chunk(pieces[0], level.chunk)
             )
 
-    def read_labels(self, level: int, box: Box) -> np.ndarray:
+    def _read(self, level: int, support: bool, box: Box) -> np.ndarray:
+        ends = self._stored(box.start, support, 0), self._stored(box.stop, support, self.planes)
         with reading(self.location):
-            where = self._stored(box.slices, False, None)
-            return in_thread.read(self.array(level, False), where).reshape(box.shape)
+            return self._reader(level, support).read(Box(*ends))
+
+    def read_labels(self, level: int, box: Box) -> np.ndarray:
+        return self._read(level, False, box).reshape(box.shape)
 
     def read_support(self, level: int, box: Box) -> np.ndarray:
         if not self.planes:
             return np.zeros((0, *box.shape), np.uint8)
-        with reading(self.location):
-            where = self._stored(box.slices, True, slice(None))
-            values = in_thread.read(self.array(level, True), where)
+        values = self._read(level, True, box)
         return values.reshape(box.shape[0], self.planes, *box.shape[1:]).swapaxes(0, 1)
 
     def level_shape(self, level: int) -> Shape:

@@ -34,7 +34,9 @@ class Stage:
 def grow_block(shape: Shape, unit: Shape, pixels: int, halo: Shape = (0, 0, 0, 0)) -> Shape:
     """The most compact block of whole units within `pixels`, or one unit. Time grows last."""
     block = list(map(min, unit, shape))
-    for axes in ((3, 2, 1), (0,)):
+    # Two units, one above the other, can be decoded into place.
+    space = (1, 2, 3) if pixels < 4 * math.prod(unit) else (3, 2, 1)
+    for axes in (space, (0,)):
         while short := [axis for axis in axes if block[axis] < shape[axis]]:
             axis = min(short, key=lambda axis: block[axis] / (halo[axis] + 1))
             longer = min(2 * block[axis], shape[axis])

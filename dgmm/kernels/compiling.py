@@ -26,6 +26,8 @@ def kernel(function: Callable[..., Any]) -> Any:
             save(*arguments)
 
     compiled._cache.save_overload = save_alone
+    # Stored code needs none of the compiler, which the usual loader spends 0.3 s importing.
+    compiled._cache.load_overload = compiled._cache._load_overload
     return compiled
 
 

@@ -1,10 +1,7 @@
-import asyncio
-
 import numpy as np
 import pytest
 import zarr
 
-from dgmm.io import in_thread
 from dgmm.io.locations import Location
 from dgmm.io.output_arrays import OutputArrays
 from dgmm.io.pyramid import Level
@@ -29,18 +26,9 @@ def test_zarr_reads_back_what_was_written_in_any_layout(seed):
         arrays.write(0, level, box, labels[box.slices], support[:, *box.slices])
         files.update(f"out/{path}" for path in arrays.files_of(0, level, box))
     np.testing.assert_array_equal(arrays.read_labels(0, whole), labels)
+    np.testing.assert_array_equal(arrays.read_support(0, whole), support)
+    np.testing.assert_array_equal(arrays.array(0, False)[:].ravel(), labels.ravel())
     np.testing.assert_array_equal(
         zarr.open_array("out/0")[:].ravel(), support.swapaxes(0, 1).ravel()
     )
     assert files == {str(path) for path in snapshot("out") if path.name.isdecimal()}
-
-
-def test_a_read_works_inside_a_running_event_loop_as_in_a_notebook():
-    array = zarr.create_array("a.zarr", data=np.arange(9), chunks=(2,))
-
-    async def cell():
-        return in_thread.read(array, (slice(3, 6),))
-
-    assert (
-        asyncio.run(cell()).tolist() == in_thread.read(array, (slice(3, 6),)).tolist() == [3, 4, 5]
-    )

@@ -11,7 +11,7 @@ import zarr
 
 from dgmm.errors import InputError
 from dgmm.hints import Json
-from dgmm.io import in_thread
+from dgmm.io.chunk_reading import Reader
 from dgmm.io.geometry import Ruler, length_unit
 from dgmm.io.locations import Location, reading
 from dgmm.io.read import ome_xml
@@ -56,8 +56,8 @@ class _ZarrArray:
     opening: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @property
-    def array(self) -> Any:
-        return _open_arrays.get(self, self._open)
+    def _reader(self) -> Reader:
+        return _open_arrays.get(self, lambda: Reader(self._open()))
 
     def _open(self) -> Any:
         metadata = node(self.location)[0]
@@ -74,19 +74,19 @@ class _ZarrArray:
 
     @property
     def shape(self) -> Shape:
-        return self.array.shape
+        return self._reader.array.shape
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(self.array.dtype)
+        return np.dtype(self._reader.array.dtype)
 
     @property
     def unit(self) -> Shape:
-        return self.array.chunks
+        return self._reader.array.chunks
 
     def read(self, box: Box) -> Pixels:
         with reading(self.location):
-            return in_thread.read(self.array, box.slices), None
+            return self._reader.read(box), None
 
 
 def read(location: Location, choice: Choice) -> Source:
