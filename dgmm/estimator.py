@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dgmm.engine.resources import allowed_cpus
+from dgmm.engine.rows import Threads
 from dgmm.engine.tables import Table
 from dgmm.errors import InputError, needs_extra
 from dgmm.kernels import gaussians
@@ -105,7 +106,7 @@ class GaussianMixture(sklearn.mixture.GaussianMixture):
         threads = allowed_cpus()
         with ThreadPoolExecutor(threads, "dgmm") as pool:
             try:
-                data = Table(X, sample_weight, pool, threads).data(
+                data = Table(X, sample_weight, Threads(pool, threads)).data(
                     rng, brief=given and method == "plain"
                 )
                 assert_all_finite(data.rows.values, input_name="X")

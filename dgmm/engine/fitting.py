@@ -11,14 +11,14 @@ import numpy as np
 from dgmm.engine.blocks import Blocks
 from dgmm.engine.compute import Compute
 from dgmm.engine.events import Progress
-from dgmm.engine.rows import e_step_over
+from dgmm.engine.rows import Threads
 from dgmm.errors import InputError, no_valid_pixel
 from dgmm.io.image import Image
-from dgmm.kernels.gaussians import TOO_LARGE, leverage
+from dgmm.kernels.gaussians import TOO_LARGE
 from dgmm.mixture.data import Data
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
-from dgmm.mixture.moments import EStep, Moments
+from dgmm.mixture.moments import Moments
 from dgmm.pixels import histogram, partial_sums, survey
 from dgmm.pixels.features import Features
 from dgmm.pixels.histogram import Coding, Histogram
@@ -93,16 +93,24 @@ def gather(parts: list[Part], request: Request, compute: Compute, progress: Prog
     if coding:
         rows = Rows(rows.values.astype(np.float64), rows.weights)
 
-    def in_memory(rows: Rows) -> EStep:
-        return e_step_over(rows, compute.pool, compute.threads, compute.check)
-
+    threads = Threads(compute.pool, compute.threads, compute.check)
     # One channel is finished by Newton's method, which needs all of float64's digits.
     precise = len(features.names) == 1 and bool(coding)
     passes = _Passes(parts, pooled, precise, request.seed, progress)
-    full = in_memory(rows) if route == "sample" else passes
+    full = threads.e_step_over(rows) if route == "sample" else passes
     strip_means = _strip_means(found.strip_sums) if request.strips else None
     pixels = float(pooled.valid.sum())
-    data = Data(rows, exact, pixels, full, passes.drawing, in_memory, leverage, strip_means)
+    data = Data(
+        rows,
+        exact,
+        pixels,
+        full,
+        passes.drawing,
+        threads.e_step_over,
+        threads.leverage,
+        threads.each,
+        strip_means,
+    )
     floor = covariance_floor(sampled, derived=not features.raw)
     return Gathered(data, sampled, brightness, floor, found.marked, found.marks, route)
 

@@ -18,7 +18,7 @@ from dgmm.pixels.boxes import Box, Grid, Shape
 _USUAL_PIXELS = 2**23  # Each block costs a task and six files, whatever its size.
 _USUAL_BYTES = 28 * MIB  # Larger arrays miss the cache, and the allocator zeroes them afresh.
 _FEW_BLOCKS = 4
-_KEPT_UNASKED = 480 * MIB
+_KEPT_UNASKED = 512 * MIB  # however many threads the default budget is for
 _MOST_PIXELS = 2**26
 _FEW_FILES = 10_000  # Parallel file systems ration files, so blocks grow to stay below this.
 _LEVELS_AT_ONCE = 3
@@ -156,12 +156,14 @@ def _keeping_blocks(plan: Plan, image: Image, demand: Demand, resources: Resourc
         return plan
     pixel_bytes = image.bytes_per_pixel + 1 + (image.marks is not None)
     each = _with_halo(plan.pyramid.block, demand.halo, image) * pixel_bytes
-    # Workers do not fill evenly, and Dask's may pause well below their limit.
-    spare = (resources.memory - plan.memory) * (0.5 if resources.workers else 0.9)
-    if not resources.may_keep_blocks:
-        # Unasked, only where that spares decoding and is sure to fit.
-        decoded = image.source.files and not image.has_large_units
-        spare = min(spare, _KEPT_UNASKED) * bool(decoded and demand.alone and not resources.workers)
+    left = resources.memory - plan.memory
+    if resources.may_keep_blocks:
+        # Workers do not fill evenly, and Dask's may pause well below their limit.
+        spare = left * (0.5 if resources.workers else 0.9)
+    elif demand.alone and not resources.workers and image.source.files:
+        spare = 0 if image.has_large_units else min(left, _KEPT_UNASKED)
+    else:
+        return plan
     kept = min(len(plan.blocks), int(spare / each) * max(resources.workers, 1), 50_000)
     return replace(plan, kept_blocks=kept, memory=plan.memory + int(min(spare, kept * each)))
 

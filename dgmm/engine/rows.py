@@ -1,7 +1,11 @@
-"""E-steps over rows in this process's memory, on its threads."""
+"""Work on rows in this process's memory, shared among its threads.
 
-from collections.abc import Callable
+The shares follow the data and not the threads, so the bits of the results do too.
+"""
+
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,33 +21,47 @@ _SMALLEST_SHARE = 2**22
 _MOST_SHARES = 64
 
 
-def e_step_over(
-    rows: Rows, pool: Executor, threads: int, check: Callable[[], None] = lambda: None
-) -> EStep:
-    """The shares follow the data and not the threads, so the bits of the sum do too."""
+def _shares(rows: Rows, mixture: Mixture) -> list[Rows]:
+    work = len(rows) * mixture.k * (mixture.d**2 + 4 * mixture.d + 16) / _SMALLEST_SHARE
+    if work < 2:
+        return [rows]
+    size = -(-len(rows) // min(2 ** int(np.log2(work) / 2 + 1), _MOST_SHARES))
+    return [rows.take(slice(start, start + size)) for start in range(0, len(rows), size)]
 
-    def in_shares(count: int, work: Callable[[Rows], np.ndarray], rows: Rows) -> np.ndarray:
-        size = -(-len(rows) // count)
-        results: list[Any] = [0] * count
-        turns = iter(range(count))
+
+@dataclass(frozen=True)
+class Threads:
+    pool: Executor
+    count: int
+    check: Callable[[], None] = lambda: None  # raises if the run is ending
+
+    def each(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """The caller works too, and waits for no helper that has not begun, so calls can nest."""
+        results: list[Any] = [None] * len(items)
+        turns = iter(range(len(items)))
 
         def take_turns() -> None:
             for turn in turns:
-                results[turn] = work(rows.take(slice(turn * size, (turn + 1) * size)))
+                results[turn] = work(items[turn])
 
-        helpers = [pool.submit(take_turns) for _ in range(min(threads, count) - 1)]
+        helpers = [self.pool.submit(take_turns) for _ in range(min(self.count, len(items)) - 1)]
         take_turns()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
-        return add_up(results)
+        return results
 
-    def e_step(mixture: Mixture) -> Moments:
-        check()
-        work = len(rows) * mixture.k * (mixture.d**2 + 4 * mixture.d + 16) / _SMALLEST_SHARE
-        if work < 2:
-            return gaussians.moments(rows, mixture)
-        count = min(2 ** int(np.log2(work) / 2 + 1), _MOST_SHARES)
-        return gaussians.moments(rows, mixture, partial(in_shares, count))
+    def e_step_over(self, rows: Rows) -> EStep:
+        def e_step(mixture: Mixture) -> Moments:
+            self.check()
 
-    return e_step
+            def in_shares(sums: Callable[[Rows], np.ndarray], whole: Rows) -> np.ndarray:
+                return add_up(self.each(sums, _shares(whole, mixture)))
+
+            return gaussians.moments(rows, mixture, in_shares)
+
+        return e_step
+
+    def leverage(self, rows: Rows, mixture: Mixture) -> np.ndarray:
+        work = partial(gaussians.leverage, mixture=mixture)
+        return np.concatenate(self.each(work, _shares(rows, mixture)))

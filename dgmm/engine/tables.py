@@ -2,19 +2,18 @@
 
 import secrets
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dgmm.engine.rows import e_step_over
+from dgmm.engine.rows import Threads
 from dgmm.engine.tree import fold
-from dgmm.kernels import gaussians
 from dgmm.mixture.data import Data
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
+from dgmm.mixture.sampling import one_in
 from dgmm.pixels import partial_sums
 from dgmm.pixels.partial_sums import Sums
 
@@ -28,8 +27,7 @@ _SMALL_TABLE = 2**14
 class Table:
     values: Any
     weights: Any
-    pool: Executor
-    threads: int
+    threads: Threads
 
     def data(self, rng: np.random.Generator, brief: bool) -> Data:
         """`brief` if the sample is only needed to see the scale of the data."""
@@ -38,7 +36,7 @@ class Table:
         counted = n if weights is None else int((weights > 0).sum())
         stride = -(-counted // (_BRIEF_ROWS if brief else max(_SAMPLE_VALUES // d, 2**17)))
         draw = partial(_draw, stride, int(rng.integers(2**31)))
-        in_memory = partial(e_step_over, pool=self.pool, threads=self.threads)
+        threads = self.threads
 
         def full_drawing(mixture: Mixture, factor: float) -> tuple[Moments, Rows]:
             sums = self._reduce(partial(_sums, mixture, factor / n), partial_sums.merge, weights)
@@ -52,11 +50,20 @@ class Table:
 
         else:
             rows = Rows(self.values.T, weights)
-            sample, full = draw(rows, 0), in_memory(rows)  # type: ignore[assignment]
+            sample, full = draw(rows, 0), threads.e_step_over(rows)  # type: ignore[assignment]
         if len(sample) <= _SMALL_TABLE and not brief:
             sample = _collapsed(sample)
         pixels = max(total, len(sample))
-        return Data(sample, stride == 1, pixels, full, full_drawing, in_memory, gaussians.leverage)
+        return Data(
+            sample,
+            stride == 1,
+            pixels,
+            full,
+            full_drawing,
+            threads.e_step_over,
+            threads.leverage,
+            threads.each,
+        )
 
     @property
     def _is_dask(self) -> bool:
@@ -69,7 +76,7 @@ class Table:
             return _reduce_chunks(work, merge, self.values, weights)
         rows = Rows(self.values.T, weights)
         pieces = [rows.take(slice(at, at + _PIECE_ROWS)) for at in range(0, len(rows), _PIECE_ROWS)]
-        return merge(list(self.pool.map(work, pieces, range(len(pieces)))))
+        return merge(list(self.threads.pool.map(work, pieces, range(len(pieces)))))
 
     def _checked_weights(self) -> tuple[Any, float]:
         """Weights with a mean of 1, which float32 can hold, and what they added up to."""
@@ -99,9 +106,7 @@ def _draw(stride: int, seed: int, rows: Rows, index: int) -> Rows:
     if stride == 1:
         return rows if counted is None else rows.take(counted)
     count = len(rows if counted is None else counted)
-    chosen = np.arange(0, count, stride)
-    chosen += np.random.default_rng([seed, index]).integers(stride, size=len(chosen))
-    chosen = chosen[chosen < count]
+    chosen = one_in(stride, count, np.random.default_rng([seed, index]))
     return rows.take(chosen if counted is None else counted[chosen])
 
 

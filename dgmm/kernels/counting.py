@@ -5,6 +5,7 @@ import threading
 import numpy as np
 
 from dgmm.kernels.compiling import kernel
+from dgmm.kernels.simd import WIDE, lanes, load_wide, total
 
 
 class _Table(threading.local):
@@ -82,13 +83,19 @@ def look_up(codes: np.ndarray, size: int, distinct: np.ndarray, table: np.ndarra
 
 @kernel
 def _draw(claims: np.ndarray, cost: float, saved: float, kept: np.ndarray) -> int:
-    found = 0
-    for p in range(claims.size):
-        saved += min(claims[p], cost)
-        if saved >= cost:
-            saved -= cost
-            kept[np.uintp(found)] = p
-            found += 1
+    found, wide = 0, WIDE * lanes(claims)
+    for start in range(0, claims.size, wide):
+        if start + wide <= claims.size:  # Most runs of rows have none that is drawn.
+            after = saved + total(load_wide(claims, start))
+            if after < cost:
+                saved = after
+                continue
+        for p in range(start, min(start + wide, claims.size)):
+            saved += min(claims[np.uintp(p)], cost)
+            if saved >= cost:
+                saved -= cost
+                kept[np.uintp(found)] = p
+                found += 1
     return found
 
 

@@ -15,6 +15,7 @@ from dgmm.mixture import sampling
 from dgmm.mixture.corrected import Level
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import EStep, Moments
+from dgmm.mixture.search import Each
 
 _FEWER_ROWS = 2**15
 _BINS = 2**11
@@ -34,6 +35,7 @@ class Data:
     full_drawing: Callable[[Mixture, float], tuple[Moments, Rows]]
     e_step_over: Callable[[Rows], EStep]
     leverage: Callable[[Rows, Mixture], np.ndarray]  # of each row, times its weight
+    each: Each
     strip_means: np.ndarray | None = None  # (k, d), for the windows start
 
     @property

@@ -4,14 +4,25 @@ import numpy as np
 
 from dgmm.mixture.model import Rows
 
+_ENOUGH_TO_CHOOSE_FROM = 2**20  # The smallest class that can win a Gaussian has 100 of them.
+
+
+def one_in(stride: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """An index at random from each run of `stride`."""
+    chosen = np.arange(0, count, stride)
+    if stride > 1:
+        chosen += rng.integers(stride, size=len(chosen))
+    return chosen[chosen < count]
+
 
 def draw_about(size: int, rows: Rows, claims: np.ndarray, rng: np.random.Generator) -> Rows:
     """About `size` rows, with chances in proportion to their claims, evenly along the rows."""
     chances = claims / claims.sum(dtype=np.float64) * size
     for _ in range(4):  # Rows that are certain to be kept pass their surplus on.
-        chances *= size / np.minimum(chances, 1, out=chances).sum()
-    np.minimum(chances, 1, out=chances)
-    running = np.cumsum(chances)
+        chances *= (surplus := size / np.minimum(chances, 1, out=chances).sum())
+        if surplus < 1.02:
+            break
+    running = np.cumsum(np.minimum(chances, 1, out=chances))
     kept = np.searchsorted(running[:-1], np.arange(rng.random(), running[-1]), side="right")
     return rows.drawn(kept, chances[kept])
 
@@ -23,6 +34,9 @@ def thin(rows: Rows, size: int, rng: np.random.Generator) -> Rows:
     """
     if len(rows) <= size:
         return rows
+    if rows.weights is None and (stride := len(rows) // _ENOUGH_TO_CHOOSE_FROM) > 1:
+        chosen = one_in(stride, len(rows), rng)
+        rows = rows.drawn(chosen, np.full(len(chosen), 1 / stride))
     masses = rows.masses
     distances = np.zeros(len(rows))
     for channel in rows.values:

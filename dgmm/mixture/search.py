@@ -1,8 +1,9 @@
 """The default start: a race between several starts, then moves out of local optima."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _FINAL = Stop(tol=1e-3, max_iter=120)
 _FINALISTS = 3
 _REAL_GAIN = 1e-4  # in mean log-likelihood
 
+Each = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]  # `map`, on several threads
+
 
 @dataclass(frozen=True)
 class Search:
@@ -29,6 +32,7 @@ class Search:
     constraint: Constraint
     pixels: float  # in the image that the rows stand for
     rng: np.random.Generator
+    each: Each
 
     @classmethod
     def over(
@@ -38,10 +42,11 @@ class Search:
         constraint: Constraint,
         pixels: float,
         seed: int,
+        each: Each,
     ) -> "Search":
         rng = np.random.default_rng(seed)
         few = sampling.thin(rows, SEARCH_ROWS, rng)
-        return cls(few, e_step_over(few), constraint, pixels, rng)
+        return cls(few, e_step_over(few), constraint, pixels, rng, each)
 
     @cached_property
     def _seed_rows(self) -> Rows:
@@ -98,11 +103,12 @@ class Search:
         return distinct
 
     def _race(self, field: list[Mixture], places: int, most_flat: float = np.inf) -> list[Fit]:
-        heats = self.ranked([self._run(start, _HEAT) for start in field], most_flat)
-        return self.ranked([self._run(fit.mixture, _FINAL) for fit in heats[:places]], most_flat)
+        heats = self.ranked(self._run(field, _HEAT), most_flat)
+        return self.ranked(self._run([fit.mixture for fit in heats[:places]], _FINAL), most_flat)
 
-    def _run(self, start: Mixture, stop: Stop) -> Fit:
-        return accelerated_em(self.e_step, start, self.constraint, stop)
+    def _run(self, field: list[Mixture], stop: Stop) -> list[Fit]:
+        run = partial(accelerated_em, self.e_step, constraint=self.constraint, stop=stop)
+        return self.each(run, field)
 
     def _moves(self, mixture: Mixture) -> Iterator[Mixture]:
         """Free a component by merging two that overlap, and spend it elsewhere."""

@@ -48,7 +48,7 @@ def solve(
         assert data.strip_means is not None
         mixture = starts.windows_start(data.strip_means)
     else:
-        search = Search.over(data.fewer, data.e_step_over, constraint, data.pixels, seed)
+        search = Search.over(data.fewer, data.e_step_over, constraint, data.pixels, seed, data.each)
         if k == "auto":
             choice = choose_k(search, count_distinct(search.rows))
             mixture, curve = _winner(choice.finalists, search, data), choice.curve

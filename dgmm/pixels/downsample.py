@@ -1,8 +1,10 @@
 """One step down a pyramid. Factors are 1 or 2 along (t, z, y, x); odd lengths round up."""
 
+from typing import Any
+
 import numpy as np
 
-from dgmm.kernels.compiling import kernel
+from dgmm.kernels.compiling import kernel, subroutine
 from dgmm.pixels.boxes import Shape, ceil_divide
 
 
@@ -11,10 +13,17 @@ def halve_labels(labels: np.ndarray, factors: Shape) -> np.ndarray:
     return np.ascontiguousarray(labels[tuple(slice(None, None, factor) for factor in factors)])
 
 
+@subroutine
+def _eighth(summed: Any) -> Any:
+    """Bytes are rounded, and stay in 16 bits so that many fit in a register."""
+    if isinstance(summed, np.float32):
+        return summed * np.float32(0.125)
+    return np.uint16(summed + np.uint16(4)) >> np.uint16(3)
+
+
 @kernel
-def _halve(planes: np.ndarray, dz: int, dy: int, dx: int, rounding: float, out: np.ndarray) -> None:
+def _halve(planes: np.ndarray, dz: int, dy: int, dx: int, out: np.ndarray) -> None:
     depth, height, width = planes.shape[1:]
-    eighth, offset = np.float32(0.125), np.float32(rounding)
     for plane in range(len(planes)):
         for z in range(out.shape[1]):
             near, far = planes[plane, z * dz], planes[plane, min(z * dz + dz, depth) - 1]
@@ -25,10 +34,11 @@ def _halve(planes: np.ndarray, dz: int, dy: int, dx: int, rounding: float, out: 
                 for x in range(np.uintp(pairs)):
                     i, j = np.uintp(2) * np.uintp(x), np.uintp(2) * np.uintp(x) + np.uintp(1)
                     left, right = a[i] + b[i] + c[i] + d[i], a[j] + b[j] + c[j] + d[j]
-                    row[x] = np.float32(np.float32(left) + np.float32(right)) * eighth + offset
+                    row[x] = _eighth(left + right)
                 for x in range(pairs, len(row)):
                     i = np.uintp(x * dx)
-                    row[x] = np.float32(2 * (a[i] + b[i] + c[i] + d[i])) * eighth + offset
+                    left = a[i] + b[i] + c[i] + d[i]
+                    row[x] = _eighth(left + left)
 
 
 def halve_support(support: np.ndarray, factors: Shape) -> np.ndarray:
@@ -36,6 +46,5 @@ def halve_support(support: np.ndarray, factors: Shape) -> np.ndarray:
     out = np.empty((len(support), *ceil_divide(support.shape[1:], factors)), support.dtype)
     if out.size:
         planes = np.ascontiguousarray(support).reshape(-1, *support.shape[2:])
-        rounding = 0.5 if support.dtype == np.uint8 else 0.0
-        _halve(planes, *factors[1:], rounding, out.reshape(-1, *out.shape[2:]))
+        _halve(planes, *factors[1:], out.reshape(-1, *out.shape[2:]))
     return out

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from dgmm.limits import MAX_MARKED_PIXELS
+from dgmm.mixture.sampling import one_in
 from dgmm.pixels import histogram
 from dgmm.pixels.block import Block, count_valid, tiles
 from dgmm.pixels.boxes import Box
@@ -80,9 +81,9 @@ class Surveyor:
                 counts.append(self._count(values, tile.flat_valid))
             if self.stride:
                 chosen = self._draw(tile)
-                samples.append(values[:, chosen])
+                samples.append(_columns(values, chosen))
                 if not self.features.raw:
-                    brightness.append(tile.columns[:, chosen].sum(axis=0, dtype=np.float32))
+                    brightness.append(_columns(tile.columns, chosen).sum(axis=0, dtype=np.float32))
             if self.strips:
                 self._add_strips(tile, values, strip_sums)
             if tile.marks is not None:
@@ -105,11 +106,8 @@ class Surveyor:
         return self.coding.count(self.coding.encode(values, valid))
 
     def _draw(self, tile: Block) -> np.ndarray:
-        chosen = np.arange(0, tile.box.size, self.stride)
-        if self.stride > 1:
-            rng = np.random.default_rng([self.seed, *tile.box.start])
-            chosen += rng.integers(self.stride, size=len(chosen))
-        return _valid_only(chosen[chosen < tile.box.size], tile)
+        rng = np.random.default_rng([self.seed, *tile.box.start])
+        return _valid_only(one_in(self.stride, tile.box.size, rng), tile)
 
     def _add_strips(self, tile: Block, values: np.ndarray, sums: np.ndarray) -> None:
         """Strips cut the longest spatial axis, of length L, at i * L // strips."""
@@ -124,6 +122,11 @@ class Surveyor:
             sums[strip, 0] += np.count_nonzero(np.broadcast_to(valid, inside.shape[1:]))
             with np.errstate(over="ignore"):  # Such values are refused once the survey is in.
                 sums[strip, 1:] += [plane.sum(dtype=np.float64, where=valid) for plane in inside]
+
+
+def _columns(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Planar, which is quicker both to gather and to use than what `values[:, chosen]` gives."""
+    return np.array([plane[chosen] for plane in values])
 
 
 def _valid_only(chosen: np.ndarray, tile: Block) -> np.ndarray:
