@@ -5,6 +5,7 @@ pixels-by-components array exists. Everything is taken about each component's ow
 logarithms are to base 2. `gaussians.py` prepares the arguments; `reference.py` is the definition.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,22 @@ from dgmm.kernels.compiling import kernel, subroutine
 from dgmm.kernels.reference import LEAST_DOUBT, MOST_PULL
 from dgmm.kernels.simd import (
     MANY_REGISTERS,
+    ROOMY,
     WIDE,
+    align_stack,
     exp2,
     fma,
     full_like,
     if_greater,
+    item,
     join,
     lanes,
     load,
     load_four_channels,
+    load_roomy,
     load_wide,
     log2,
+    opaque,
     prefetch,
     repeat,
     split,
@@ -100,56 +106,82 @@ def _load_tile(pixels: Any, start: int, scale: Array, x: Array, tile_weights: Ar
             store(x, at, if_greater(high, value, value, high))
 
 
+@lru_cache
+def term_order(d: int) -> Array:
+    """The order in which `_log_densities` uses a component's centre, shift, whitening and peak."""
+    centre, shift, whitening, peak = np.split(np.arange(d * d + 2 * d + 1), [d, 2 * d, -1])
+    w = whitening.reshape(d, d)
+    order = [centre[0], w[0, 0], shift[0]] if d & 1 else []
+    for i in range(d & 1, d, 2):
+        order += [centre[i], w[i, i], shift[i], w[i + 1, i], shift[i + 1]]
+        order += [centre[i + 1], w[i + 1, i + 1], *w[i : i + 2, :i].T.ravel()]
+    return np.array([*order, *peak])
+
+
 @subroutine
-def _densities(x: Array, gaussians: Any, weights: Array, z: Array, density: Array) -> float:
-    """Fill `density` with each component's density relative to the pixel's largest.
+def _log_densities(x: Array, gaussians: Any, z: Array, density: Array) -> None:
+    """Fill `density` with the log of each component's weighted density."""
+    centres, terms, _ = gaussians
+    k, d = centres.shape
+    wide = WIDE * lanes(x)
+    zero = full_like(load_wide(x, 0), 0)
+    for p in range(0, TILE, wide):
+        t = 0
+        for c in range(k):
+            distance, source, filled = zero, p, 0
+            if d & 1:
+                value = load_wide(x, source) - item(terms, t)
+                store(z, 0, value)
+                y = fma(value, item(terms, t + 1), item(terms, t + 2))
+                distance, source, filled, t = y * y, source + PITCH, wide, t + 3
+            # Two rows of the triangular product at once, so that each load serves twice.
+            while filled < d * wide:
+                value = load_wide(x, source) - item(terms, t)
+                store(z, filled, value)
+                upper = fma(value, item(terms, t + 1), item(terms, t + 2))
+                lower = fma(value, item(terms, t + 3), item(terms, t + 4))
+                value = load_wide(x, source + PITCH) - item(terms, t + 5)
+                store(z, filled + wide, value)
+                lower = fma(value, item(terms, t + 6), lower)
+                at, t = 0, t + 7
+                while at < filled:
+                    value = load_wide(z, at)
+                    upper = fma(value, item(terms, t), upper)
+                    lower = fma(value, item(terms, t + 1), lower)
+                    at, t = opaque(at + wide), t + 2
+                distance = fma(lower, lower, fma(upper, upper, distance))
+                source, filled = source + 2 * PITCH, opaque(filled + 2 * wide)
+            distance = if_greater(zero + FARTHEST, distance, distance, FARTHEST)
+            store(density, c * PITCH + p, fma(distance, -1, item(terms, t)))
+            t += 1
+
+
+@subroutine
+def _relative(density: Array, k: int, weights: Array) -> float:
+    """Turn logs into densities, relative to the pixel's largest.
 
     Row k gets weight / sum, which turns a density into a weighted responsibility, and row k + 1
     the log-likelihood. Returns the weighted sum of that.
     """
-    centres, whitening, shifts, peaks = gaussians
-    k, d = centres.shape
-    wide = WIDE * lanes(x)
-    zero = full_like(load_wide(x, 0), 0)
-    likelihood = zero
-    for p in range(0, TILE, wide):
-        best = zero - 2 * FARTHEST
-        for c in range(k):
-            first = load_wide(x, p) - centres[c, 0]
-            distance = zero
-            if d & 1:
-                y = fma(first, whitening[c, 0, 0], shifts[c, 0])
-                distance = y * y
-            # Two rows of the triangular product at once, so that each load serves twice.
-            for i in range(d & 1, d, 2):
-                row = np.uintp(i)
-                next_row = np.uintp(i + 1)
-                upper = fma(first, whitening[c, row, 0], shifts[c, row])
-                lower = fma(first, whitening[c, next_row, 0], shifts[c, next_row])
-                for j in range(1, i):
-                    value = load_wide(z, j * wide)
-                    upper = fma(value, whitening[c, row, j], upper)
-                    lower = fma(value, whitening[c, next_row, j], lower)
-                if i:
-                    value = load_wide(x, i * PITCH + p) - centres[c, row]
-                    store(z, i * wide, value)
-                    upper = fma(value, whitening[c, row, row], upper)
-                    lower = fma(value, whitening[c, next_row, row], lower)
-                value = load_wide(x, (i + 1) * PITCH + p) - centres[c, next_row]
-                store(z, (i + 1) * wide, value)
-                lower = fma(value, whitening[c, next_row, next_row], lower)
-                distance = fma(lower, lower, fma(upper, upper, distance))
-            height = fma(if_greater(zero + FARTHEST, distance, distance, FARTHEST), -1, peaks[c])
-            store(density, c * PITCH + p, height)
-            best = if_greater(height, best, height, best)
-        summed = zero
-        for c in range(k):
-            relative = exp2(load_wide(density, c * PITCH + p) - best)
-            store(density, c * PITCH + p, relative)
-            summed = summed + relative
-        weight = load_wide(weights, p)
+    roomy = ROOMY * lanes(density)
+    for p in range(0, TILE, roomy):
+        best = load_roomy(density, p)
+        at = p + PITCH
+        while at < k * PITCH:
+            best = if_greater(load_roomy(density, at), best, load_roomy(density, at), best)
+            at = opaque(at + PITCH)
+        summed, at = full_like(best, 0), p
+        while at < k * PITCH:
+            relative = exp2(load_roomy(density, at) - best)
+            store(density, at, relative)
+            summed, at = summed + relative, opaque(at + PITCH)
+        store(density, k * PITCH + p, summed)
+        store(density, (k + 1) * PITCH + p, best)
+    likelihood = full_like(load_roomy(density, 0), 0)
+    for p in range(0, TILE, roomy):
+        summed, weight = load_roomy(density, k * PITCH + p), load_roomy(weights, p)
         store(density, k * PITCH + p, weight / summed)
-        score = best + log2(summed)
+        score = load_roomy(density, (k + 1) * PITCH + p) + log2(summed)
         store(density, (k + 1) * PITCH + p, score)
         likelihood = fma(weight, score, likelihood)
     return total(likelihood)
@@ -283,21 +315,21 @@ def _accumulate(tile: Any, upcoming: Any) -> None:
 @subroutine
 def _leverage(gaussians: Any, density: Array, rarities: Array, out: Array, start: int) -> None:
     """See `reference.leverage`."""
-    (k, d), peaks = gaussians[0].shape, gaussians[3]
-    zero = full_like(load_wide(density, 0), 0)
-    for p in range(0, TILE, WIDE * lanes(density)):
+    (k, d), peaks = gaussians[0].shape, gaussians[2]
+    zero = full_like(load_roomy(density, 0), 0)
+    for p in range(0, TILE, ROOMY * lanes(density)):
         summed = zero
         for c in range(k):
-            summed = summed + load_wide(density, c * PITCH + p)
-        inverse, score = (zero + 1) / summed, load_wide(density, (k + 1) * PITCH + p)
+            summed = summed + load_roomy(density, c * PITCH + p)
+        inverse, score = (zero + 1) / summed, load_roomy(density, (k + 1) * PITCH + p)
         leverage = zero
         for c in range(k):
-            share = load_wide(density, c * PITCH + p) * inverse
+            share = load_roomy(density, c * PITCH + p) * inverse
             squared = (score - peaks[c]) * (2 * np.log(2))
             squared = squared * squared
             pull = (if_greater(squared, MOST_PULL, MOST_PULL, squared) + (d + 2)) * rarities[c]
             leverage = fma(share * fma(share, -1, 1 + LEAST_DOUBT), pull, leverage)
-        store(out, start + p, leverage * load_wide(density, k * PITCH + p) * summed)
+        store(out, start + p, leverage * load_roomy(density, k * PITCH + p) * summed)
 
 
 @kernel
@@ -306,6 +338,7 @@ def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, results
 
     `leverage` is empty, or padded to whole tiles.
     """
+    align_stack()
     totals, rarities, leverage = results
     x, weights, z, density, plain, weighted, sums = scratch
     values, count, pixel_step, channel_step, _ = pixels
@@ -313,7 +346,8 @@ def sum_moments(pixels: Any, scale: Array, gaussians: Any, scratch: Any, results
     likelihood = 0.0
     for tile in range((count + TILE - 1) // TILE):
         _load_tile(pixels, tile * TILE, scale, x, weights)
-        likelihood += _densities(x, gaussians, weights, z, density)
+        _log_densities(x, gaussians, z, density)
+        likelihood += _relative(density, len(gaussians[0]), weights)
         if leverage.size:
             _leverage(gaussians, density, rarities, leverage, tile * TILE)
         upcoming = values, (tile + 1) * TILE * pixel_step, channel_step if pixel_step == 1 else TILE
@@ -335,13 +369,15 @@ def posterior(
     `soft` gets each component's summed responsibility, and its share of the log-likelihood.
     Segment s owns the components before ends[s]. Output rows are padded to whole tiles.
     """
+    align_stack()
     x, weights, z, density = scratch
     labels, support, unit, rounding, hard, soft, scores = results
     k, wide = gaussians[0].shape[0], WIDE * lanes(x)
     zero = full_like(load_wide(x, 0), 0)
     for start in range(0, pixels[1], TILE):
         _load_tile(pixels, start, scale, x, weights)
-        _densities(x, gaussians, weights, z, density)
+        _log_densities(x, gaussians, z, density)
+        _relative(density, k, weights)
         for c in range(k):
             mass = scored = zero
             for p in range(0, TILE, wide):

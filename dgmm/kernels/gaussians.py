@@ -133,7 +133,8 @@ def _gaussians(mixture: Mixture, real: Any) -> tuple[np.ndarray, tuple[np.ndarra
     whitening = mixture.whitening / scale * np.sqrt(0.5 / _LN2)
     shifts = (whitening @ (centres - means)[:, :, None])[:, :, 0]
     peaks = (mixture.log_peaks - mixture.log_peaks.max()) / _LN2
-    parts = centres, whitening, shifts, peaks
+    terms = np.hstack([centres, shifts, whitening.reshape(mixture.k, -1), peaks[:, None]])
+    parts = centres, terms[:, fused.term_order(mixture.d)], peaks
     return scale.astype(real), tuple(np.ascontiguousarray(part, real) for part in parts)
 
 

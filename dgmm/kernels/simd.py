@@ -27,6 +27,7 @@ def _register_bytes() -> int:
 REGISTER_BYTES = _register_bytes()
 MANY_REGISTERS = REGISTER_BYTES == 64  # 32 of them, and not 16
 WIDE = 4  # registers in a wide vector: enough independent work to hide latency
+ROOMY = WIDE if MANY_REGISTERS else 2  # in a vector that leaves room for constants and temporaries
 _INT32 = ir.IntType(32)
 
 
@@ -96,6 +97,41 @@ def _loader(registers: int) -> Any:
 
 load = _loader(1)
 load_wide = _loader(WIDE)
+load_roomy = _loader(ROOMY)
+
+
+@intrinsic
+def item(_: Any, array: Any, index: Any) -> Any:
+    """`array.flat[index]`, with no check for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.load(builder.gep(data, [arguments[1]]))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def opaque(_: Any, counter: Any) -> Any:
+    """The same number. LLVM cannot count such a loop's turns, so does not unroll a short one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        return builder.asm(kind, "", "=r,0", arguments, side_effect=False)
+
+    return types.intp(types.intp), generate
+
+
+@intrinsic
+def align_stack(_: Any) -> Any:
+    """Without this, half of the registers that a kernel spills straddle two cache lines."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        slot = cgutils.alloca_once(builder, _INT32)
+        slot.align = 64
+        builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
+
+    return types.void(), generate
 
 
 def _as_floats(context: Any, builder: Any, value: Any, stored: Any, vector: Vector) -> Any:
