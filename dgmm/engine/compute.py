@@ -71,8 +71,9 @@ class Compute:
                 on_result(key, result)
 
         try:
+            # One more task waits in the pool, so that no thread idles while this one wakes.
             get_async(
-                submit, self.threads, graph, keys, callbacks=[(None, None, None, after, None)]
+                submit, self.threads + 1, graph, keys, callbacks=[(None, None, None, after, None)]
             )
         finally:
             wait([future for future in running.copy() if not future.cancel()])

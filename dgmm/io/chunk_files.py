@@ -21,7 +21,7 @@ LOOSE_CODEC = numcodecs.Zlib(_LEVEL)  # the one with a checksum that all readers
 
 # Matches in support maps are mostly runs, which a small hash table finds a tenth sooner.
 _ZSTD = zstandard.ZstdCompressionParameters.from_level(
-    _LEVEL, window_log=17, hash_log=8, write_checksum=True
+    _LEVEL, window_log=17, hash_log=6, write_checksum=True
 )
 ABSENT = 2**64 - 1
 

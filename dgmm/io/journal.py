@@ -18,7 +18,8 @@ import numpy as np
 from dgmm.io.locations import Location
 
 Arrays = TypeVar("Arrays")  # a dataclass of arrays
-_WORTH_KEEPING_SECONDS = 0.05
+# A read is kept if it took longer than this, which is some forty times what keeping it costs.
+_SECONDS_FOR_A_FILE, _SECONDS_FOR_A_BYTE = 0.05, 1e-7
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,13 @@ class Journal:
             return kind(**stored)
         started = time.monotonic()
         result: Any = read()
-        if time.monotonic() - started > _WORTH_KEEPING_SECONDS:
+        seconds = time.monotonic() - started
+        arrays: Any = {
+            field.name: np.asarray(getattr(result, field.name)) for field in fields(result)
+        }
+        size = sum(array.nbytes for array in arrays.values())
+        if seconds > _SECONDS_FOR_A_FILE + size * _SECONDS_FOR_A_BYTE:
             buffer = io.BytesIO()
-            np.savez(
-                buffer, **{field.name: getattr(result, field.name) for field in fields(result)}
-            )
+            np.savez(buffer, **arrays)
             place.write(buffer.getvalue())
         return result
