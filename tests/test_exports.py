@@ -10,7 +10,7 @@ import shapely
 import tifffile
 
 import dgmm
-from dgmm.io.export import outlines
+from dgmm.pixels import shapes
 from tests.helpers import paint, patches, run, slide, write_ome_zarr
 
 TWO_LEVELS = {"weights": [0.5, 0.5], "means": [[0], [200]], "covariances": [[[9]]] * 2}
@@ -57,14 +57,42 @@ def test_outlines_of_awkward_shapes(level):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_outlines_of_noise_are_valid_and_paint_the_labels_back(seed, monkeypatch):
-    monkeypatch.setattr(outlines, "_TILE", 16)
-    monkeypatch.setattr(outlines, "_MOST_JOINED_CORNERS", [60, 10**6][seed % 2])
+    monkeypatch.setattr(shapes, "_TILE", 16)
+    monkeypatch.setattr(shapes, "_MOST_JOINED_CORNERS", [60, 10**6][seed % 2])
     drawn = np.random.default_rng(seed).random((50, 70)) < 0.3 + 0.05 * seed
     dgmm.apply(TWO_LEVELS, drawn * np.uint8(200), "out").export("a.geojson")
     objects = shapes_in("a.geojson", 2)
     assert shapely.is_valid(objects).all()
     assert sum(shapely.area(objects)) == drawn.sum()
     np.testing.assert_array_equal(rasterio.features.rasterize(objects, drawn.shape), drawn)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_outlines_are_gdals_whatever_the_tiles(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(shapes, "_TILE", [1, 5, 16, 1024][seed % 4])
+    drawn = rng.choice(4, rng.integers(2, 40, 2), p=rng.dirichlet([1, 6, 2, 1])).astype("u1")
+    drawn[: seed % 3 * 6], drawn[-1, -1] = 0, 1
+    model = {"weights": [1 / 3] * 3, "means": [[1], [2], [3]], "covariances": [[[0.01]]] * 3}
+    result, least = dgmm.apply(model, drawn, "out", nodata=0), [0, 3, 10**4][seed // 6]
+    result.export("a.geojson", min_size=least)
+    traced = list(rasterio.features.shapes(drawn, connectivity=4))
+    for label in (1, 2, 3):
+        theirs = [shapely.geometry.shape(each) for each, value in traced if value == label]
+        theirs = [
+            shapely.Polygon(
+                each.exterior,
+                [ring for ring in each.interiors if shapely.Polygon(ring).area >= least],
+            )
+            for each in theirs
+            if each.area >= least
+        ]
+        ours = shapes_in("a.geojson", label)
+        assert sorted(each.normalize().wkt for each in ours) == sorted(
+            each.normalize().wkt for each in theirs
+        )
+        assert all(each.is_valid and each.exterior.is_ccw for each in ours)
+        assert not any(ring.is_ccw for each in ours for ring in each.interiors)
 
 
 @pytest.mark.parametrize("axes", ["yx", "zyx", "tzyx"])
