@@ -137,6 +137,7 @@ def _request(features: Features, gaussians: Any, options: Options) -> Request:
         gaussians if windows and options.scribbles is None else 0,
         options.init == "windows",
         options.sample,
+        _stop(options).tol,
         options.equal_weight,
         options.seed,
     )

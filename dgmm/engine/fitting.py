@@ -19,6 +19,7 @@ from dgmm.mixture.data import Data
 from dgmm.mixture.floor import covariance_floor
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
+from dgmm.mixture.solve import by_newton
 from dgmm.pixels import histogram, partial_sums, survey
 from dgmm.pixels.features import Features
 from dgmm.pixels.histogram import Coding, Histogram
@@ -78,6 +79,7 @@ class Request:
     strips: int
     exact_strips: bool
     sample: int | None
+    tol: float
     equal_weight: bool
     seed: int
 
@@ -94,8 +96,8 @@ def gather(parts: list[Part], request: Request, compute: Compute, progress: Prog
         rows = Rows(rows.values.astype(np.float64), rows.weights)
 
     threads = Threads(compute.pool, compute.threads, compute.check)
-    # One channel is finished by Newton's method, which needs all of float64's digits.
-    precise = len(features.names) == 1 and bool(coding)
+    # Newton's method needs all of float64's digits.
+    precise = bool(coding) and by_newton(len(features.names), request.tol)
     passes = _Passes(parts, pooled, precise, request.seed, progress)
     full = threads.e_step_over(rows) if route == "sample" else passes
     strip_means = _strip_means(found.strip_sums) if request.strips else None

@@ -10,9 +10,21 @@ import math
 import numpy as np
 
 from dgmm.kernels.compiling import kernel
-from dgmm.kernels.simd import WIDE, exp2, fma, full_like, if_greater, lanes, load_wide, store
+from dgmm.kernels.simd import (
+    WIDE,
+    align_stack,
+    exp2,
+    fma,
+    full_like,
+    if_greater,
+    item,
+    lanes,
+    load_wide,
+    store,
+)
 
 _SLACK = 64
+_STRIP = 1024  # columns, whose window of rows stays in cache
 _WIDE_SIGMA = 10.0
 
 
@@ -77,17 +89,21 @@ def _blur_across_rows(
 ) -> None:
     radius = (taps.size - 1) * gap
     length, wide = mirror.size - 2 * radius, WIDE * lanes(source)
+    # Rows a gap apart share their window. Narrow rows overrun, so must go in order.
+    phases = gap if width >= wide else 1
     for slab in range(slabs):
-        # Narrow columns keep the window in cache. Right to left, so overruns are overwritten.
-        for x in range((width - 1) // wide * wide, -1, -wide):
-            base = slab * length * width + x
-            for row in range(length):
-                value = load_wide(source, base + row * width) * taps[0]
-                for t in range(1, taps.size):
-                    above = base + mirror[np.uintp(radius + row - t * gap)] * width
-                    below = base + mirror[np.uintp(radius + row + t * gap)] * width
-                    value = fma(load_wide(source, above) + load_wide(source, below), taps[t], value)
-                store(out, base + row * width, value)
+        for left in range(0, width, _STRIP):
+            for phase in range(phases):
+                for row in range(phase, length, phases):
+                    for start in range(left, min(left + _STRIP, width), wide):
+                        base = slab * length * width + max(min(start, width - wide), 0)
+                        value = load_wide(source, base + row * width) * taps[0]
+                        for t in range(1, taps.size):
+                            above = base + item(mirror, radius + row - t * gap) * width
+                            below = base + item(mirror, radius + row + t * gap) * width
+                            pair = load_wide(source, above) + load_wide(source, below)
+                            value = fma(pair, taps[t], value)
+                        store(out, base + row * width, value)
 
 
 def blur(values: np.ndarray, sigmas: tuple[float, ...]) -> np.ndarray:
@@ -121,6 +137,7 @@ def _filtered(
 def _mean_field_step(
     prior: np.ndarray, belief: np.ndarray, offsets: np.ndarray, pulls: np.ndarray, out: np.ndarray
 ) -> None:
+    align_stack()
     segments, size = prior.shape
     wide, reach = WIDE * lanes(prior), offsets[-1]
     zero = full_like(load_wide(prior, 0), 0)

@@ -33,6 +33,7 @@ from dgmm.kernels.simd import (
     prefetch,
     repeat,
     split,
+    sqrt,
     store,
     strided_loader,
     total,
@@ -328,7 +329,8 @@ def _leverage(gaussians: Any, density: Array, rarities: Array, out: Array, start
             squared = (score - peaks[c]) * (2 * np.log(2))
             squared = squared * squared
             pull = (if_greater(squared, MOST_PULL, MOST_PULL, squared) + (d + 2)) * rarities[c]
-            leverage = fma(share * fma(share, -1, 1 + LEAST_DOUBT), pull, leverage)
+            doubt = fma(sqrt(sqrt(share)), fma(share, -1, 1), share * LEAST_DOUBT)
+            leverage = fma(doubt, pull, leverage)
         store(out, start + p, leverage * load_roomy(density, k * PITCH + p) * summed)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from dgmm.mixture.model import Mixture, Rows
 from dgmm.mixture.moments import Moments
 
-LEAST_DOUBT = 0.003  # A move can unsettle any row.
+LEAST_DOUBT = 0.02  # A move can unsettle any row.
 MOST_PULL = 1e12  # so that float32 holds any leverage
 
 
@@ -42,12 +42,14 @@ def rarities(mixture: Mixture) -> np.ndarray:
 
 
 def leverage(rows: Rows, mixture: Mixture) -> np.ndarray:
-    """About each row's share in the trace of the Jacobian of an EM step, times its weight.
+    """How much each row could change an EM step as the mixture moves, times its weight.
 
-    That is the variance of its support, times the squared length of its pull on the parameters.
+    That is the doubt in its support, times the squared length of its pull on the parameters. Doubt
+    falls more slowly than variance, since with many features a small move can shift long odds.
     """
     support, likelihoods = responsibilities(rows.values, mixture)
     # The squared distance from each component, were the row wholly that component's.
     squared = 2 * (mixture.log_peaks[:, None] - likelihoods)
     pulls = np.minimum(squared**2, MOST_PULL) + mixture.d + 2
-    return rarities(mixture) @ (support * (1 + LEAST_DOUBT - support) * pulls) * rows.masses
+    doubt = support**0.25 * (1 - support) + LEAST_DOUBT * support
+    return rarities(mixture) @ (doubt * pulls) * rows.masses

@@ -69,8 +69,8 @@ class Data:
         size = int(np.clip(len(self.rows) // 2, _FEWER_ROWS, _MOST_DRAWN_ROWS))
 
         def with_sample(mixture: Mixture) -> tuple[Moments, Level]:
-            mean = self.leverage(some, mixture).sum(dtype=np.float64) / some.masses.sum()
-            moments, drawn = self.full_drawing(mixture, size / mean)
+            factor = _factor_to_draw(size, self.pixels, some, self.leverage(some, mixture))
+            moments, drawn = self.full_drawing(mixture, factor)
             if size < 2 * _ROWS_PER_PARAMETER * parameters:
                 drawn = _without_heavy_rows(drawn)
             return moments, self._drawing_from(drawn, parameters)
@@ -88,6 +88,15 @@ class Data:
             return e_step(mixture), self._drawing_from(drawn, parameters)
 
         return Level(e_step, len(rows), with_sample if len(rows) > 2 * size else None)
+
+
+def _factor_to_draw(size: int, pixels: float, some: Rows, leverage: np.ndarray) -> float:
+    """Pixels that are certain to be drawn pass their surplus on, as judged from some rows."""
+    shares = some.masses / some.masses.sum()
+    factor = size / (leverage.sum(dtype=np.float64) / some.masses.sum())
+    for _ in range(2):
+        factor *= size / (pixels * shares @ np.minimum(leverage / some.masses * factor / pixels, 1))
+    return factor
 
 
 def _precise(rows: Rows) -> Rows:

@@ -61,12 +61,17 @@ def solve(
     return Solution(converge(data, mixture, constraint, stop, watch), curve)
 
 
+def by_newton(features: int, tol: float) -> bool:
+    """Whether a fit may be finished by Newton's method."""
+    return features == 1 and tol <= 10 * DEFAULT_TOL
+
+
 def converge(
     data: Data, mixture: Mixture, constraint: Constraint, stop: Stop, watch: Watcher = unwatched
 ) -> Fit:
     """The fixed point of EM over every pixel, by the fastest route."""
-    by_newton = mixture.d == 1 and mixture.k <= _MOST_FOR_NEWTON and stop.tol <= 10 * DEFAULT_TOL
-    innermost = ridge_em if by_newton else accelerated_em
+    newton = by_newton(mixture.d, stop.tol) and mixture.k <= _MOST_FOR_NEWTON
+    innermost = ridge_em if newton else accelerated_em
     parameters = mixture.k * constraint.parameters()
     in_memory = data.in_memory(parameters)
     if data.exact:

@@ -11,6 +11,7 @@ import numpy as np
 from dgmm.errors import InputError
 from dgmm.feature_syntax import FILTERS, POINTWISE, Chain, Step, parse_chain, spell
 from dgmm.kernels.filters import blur, blur_radius
+from dgmm.kernels.logarithms import log1p
 from dgmm.limits import MAX_FEATURES
 from dgmm.pixels import transforms
 from dgmm.pixels.block import Block, tiles
@@ -192,7 +193,7 @@ class _Evaluator:
             case "od":
                 return transforms.optical_density(values, *numbers)
             case "log":
-                return transforms.log(values, *numbers)
+                return log1p(values, *numbers)
             case "arcsinh":
                 return transforms.arcsinh(values, *numbers)
             case "blur":

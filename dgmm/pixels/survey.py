@@ -75,7 +75,8 @@ class Surveyor:
             slabs = map(inner.crop, tiles(box, (0, 0, 0, 0), 1))  # few, since each must be merged
             counts = [self._count(slab.columns, slab.flat_valid) for slab in slabs]
         has_marks = inner.marks is not None and inner.marks.any()
-        needs_features = self.stride or self.strips or has_marks
+        if not (needs_features := self.stride or has_marks or self.exact_strips) and self.strips:
+            self._add_strips(inner, None, strip_sums)
         for tile, values in self.features.tiles(block, box) if needs_features else ():
             if self.coding and not self.coding.exact:
                 counts.append(self._count(values, tile.flat_valid))
@@ -109,16 +110,22 @@ class Surveyor:
         rng = np.random.default_rng([self.seed, *tile.box.start])
         return _valid_only(one_in(self.stride, tile.box.size, rng), tile)
 
-    def _add_strips(self, tile: Block, values: np.ndarray, sums: np.ndarray) -> None:
-        """Strips cut the longest spatial axis, of length L, at i * L // strips."""
+    def _add_strips(self, tile: Block, values: np.ndarray | None, sums: np.ndarray) -> None:
+        """Strips cut the longest spatial axis, of length L, at i * L // strips.
+
+        Without the tile's features, which must then be pointwise, those needed are worked out.
+        """
         axis = 1 + int(np.argmax(self.features.shape[1:]))
         cuts = np.arange(self.strips + 1) * self.features.shape[axis] // self.strips
         cuts = np.clip(cuts - tile.box.start[axis], 0, tile.box.shape[axis])
-        planes = values.reshape(-1, *tile.box.shape)
+        planes = tile.values if values is None else values.reshape(-1, *tile.box.shape)
         for strip in np.flatnonzero(np.diff(cuts)):
             part = [slice(None, None, 1 if self.exact_strips else 7)] * 4
             part[axis] = slice(cuts[strip], cuts[strip + 1], part[axis].step)
             inside, valid = planes[:, *part], True if tile.valid is None else tile.valid[*part]
+            if values is None:
+                columns = inside.reshape(len(inside), -1)
+                inside = self.features.of_values(columns).reshape(-1, *inside.shape[1:])
             sums[strip, 0] += np.count_nonzero(np.broadcast_to(valid, inside.shape[1:]))
             with np.errstate(over="ignore"):  # Such values are refused once the survey is in.
                 sums[strip, 1:] += [plane.sum(dtype=np.float64, where=valid) for plane in inside]

@@ -9,7 +9,9 @@ import skimage.measure
 from scipy import ndimage
 
 import dgmm
+from dgmm.kernels.logarithms import log1p
 from dgmm.pixels import block as blocks
+from dgmm.pixels import transforms
 from dgmm.pixels.block import Block
 from dgmm.pixels.boxes import Box, Grid
 from dgmm.pixels.downsample import halve_support
@@ -228,3 +230,18 @@ def test_marks_and_masks_from_qupath():
 def test_unusable_marks_are_refused(marks, cause):
     with pytest.raises(dgmm.InputError, match=cause):
         dgmm.fit(dark_and_bright_against_grey()[0], scribbles=marks)
+
+
+@pytest.mark.parametrize("count", [1, 7, 1001])
+def test_quick_transforms_equal_their_definitions(count):
+    rng = np.random.default_rng(count)
+    x = (rng.choice([-1, 1], (3, count)) * 10 ** rng.uniform(-12, 30, (3, count))).astype("f4")
+    exact = x.astype(float)
+    np.testing.assert_allclose(log1p(x, 3), np.log1p(np.maximum(exact, 0) / 3), rtol=1e-6)
+    np.testing.assert_allclose(transforms.arcsinh(x, 5), np.arcsinh(exact / 5), rtol=1e-6)
+    rgb = rng.integers(256, size=(3, count)).astype("f4")
+    np.testing.assert_allclose(
+        transforms.lab(rgb, 255).T, skimage.color.rgb2lab(rgb.T / 255.0), atol=1e-2
+    )
+    density = -np.log10((rgb.astype(float) + 1) / 256)
+    np.testing.assert_allclose(transforms.optical_density(rgb, 255), density, rtol=1e-6)
