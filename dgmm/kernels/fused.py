@@ -32,8 +32,8 @@ from dgmm.kernels.simd import (
     opaque,
     prefetch,
     repeat,
+    rough_fourth_root,
     split,
-    sqrt,
     store,
     strided_loader,
     total,
@@ -329,7 +329,7 @@ def _leverage(gaussians: Any, density: Array, rarities: Array, out: Array, start
             squared = (score - peaks[c]) * (2 * np.log(2))
             squared = squared * squared
             pull = (if_greater(squared, MOST_PULL, MOST_PULL, squared) + (d + 2)) * rarities[c]
-            doubt = fma(sqrt(sqrt(share)), fma(share, -1, 1), share * LEAST_DOUBT)
+            doubt = fma(rough_fourth_root(share), fma(share, -1, 1), share * LEAST_DOUBT)
             leverage = fma(doubt, pull, leverage)
         store(out, start + p, leverage * load_roomy(density, k * PITCH + p) * summed)
 

@@ -41,6 +41,13 @@ def rarities(mixture: Mixture) -> np.ndarray:
     return 1 / np.maximum(mixture.weights, 1e-12)
 
 
+def _rough_fourth_root(values: np.ndarray) -> np.ndarray:
+    """Through a logarithm and an exponential that are straight between powers of two."""
+    mantissas, exponents = np.frexp(np.maximum(values, 1e-300))
+    whole, part = np.divmod((exponents + 2 * mantissas - 2) / 4, 1)
+    return 2**whole * (1 + part)
+
+
 def leverage(rows: Rows, mixture: Mixture) -> np.ndarray:
     """How much each row could change an EM step as the mixture moves, times its weight.
 
@@ -51,5 +58,5 @@ def leverage(rows: Rows, mixture: Mixture) -> np.ndarray:
     # The squared distance from each component, were the row wholly that component's.
     squared = 2 * (mixture.log_peaks[:, None] - likelihoods)
     pulls = np.minimum(squared**2, MOST_PULL) + mixture.d + 2
-    doubt = support**0.25 * (1 - support) + LEAST_DOUBT * support
+    doubt = _rough_fourth_root(support) * (1 - support) + LEAST_DOUBT * support
     return rarities(mixture) @ (doubt * pulls) * rows.masses

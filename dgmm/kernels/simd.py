@@ -340,11 +340,6 @@ def if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
 
-@_vector_function(1)
-def sqrt(builder: Any, value: Any) -> Any:
-    return _call(builder, "sqrt", value)
-
-
 def _layout(value: Any) -> tuple[Any, int, int]:
     """A float vector's integer twin, mantissa bits and exponent bias."""
     bits, mantissa, bias = (32, 23, 127) if value.type.element == ir.FloatType() else (64, 52, 1023)
@@ -360,6 +355,15 @@ def _polynomial(builder: Any, x: Any, coefficients: Any) -> Any:
     for coefficient in coefficients[-2::-1]:
         result = _call(builder, "fmuladd", result, x, _constant(x.type, float(coefficient)))
     return result
+
+
+@_vector_function(1)
+def rough_fourth_root(builder: Any, x: Any) -> Any:
+    """To within 6%, by dividing the bits of the exponent and mantissa as one number."""
+    integers, mantissa, bias = _layout(x)
+    quarter = builder.lshr(builder.bitcast(x, integers), _constant(integers, 2))
+    rebiased = builder.add(quarter, _constant(integers, 3 * bias << mantissa - 2))
+    return builder.bitcast(rebiased, x.type)
 
 
 @_vector_function(1)
