@@ -76,9 +76,7 @@ class Session:
         if not client.nthreads():
             self.progress.begin("waiting for workers")
             if options.cluster:
-                self.progress.say(
-                    "If the jobs leave the queue and no worker joins, read their logs."
-                )
+                cluster.wait_in_queue(client, self.progress.say)
             client.wait_for_workers(1)
         if self._elsewhere:
             cluster.check_versions(client)

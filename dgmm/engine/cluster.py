@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import pkgutil
+import shutil
+import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +115,26 @@ def start_queued(settings: dict[str, Any], dashboard: str | None) -> Iterator[An
         cluster.adapt(minimum_jobs=int(jobs), maximum_jobs=int(jobs))  # replaces jobs that end
         with silence_logging_cmgr(logging.ERROR):  # such as a replacement that the queue refuses
             yield client
+
+
+def wait_in_queue(client: Any, say: Callable[[str], None]) -> None:
+    """Until a worker joins. dask-jobqueue never learns of a job that ends before it does."""
+    if type(client.cluster).__name__ != _QUEUES["slurm"] or not shutil.which("squeue"):
+        return say("If the jobs leave the queue and no worker joins, read their logs.")
+    ours = {job.job_id for job in list(client.cluster.workers.values())}
+    command = ["squeue", "--noheader", "--all", "--format=%A", f"--user={os.getuid()}"]
+    seen, pause = False, 1
+    while True:
+        answer = subprocess.run(command, capture_output=True, text=True)
+        queued = bool(ours & set(answer.stdout.split()))
+        with suppress(TimeoutError):
+            return client.wait_for_workers(1, timeout=pause)
+        if seen and not queued and answer.returncode == 0:
+            raise RunError(
+                f"The SLURM jobs ({', '.join(sorted(ours))}) ended before a worker joined. "
+                "Read their logs, and check that the nodes have dgmm and can reach this machine."
+            )
+        seen, pause = seen or queued, min(2 * pause, 60)
 
 
 def resources_of(client: Any, may_keep_blocks: bool) -> Resources:

@@ -7,8 +7,10 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import zarr
 
 from dgmm.errors import InputError
+from dgmm.io.chunk_reading import Reader
 from dgmm.io.locations import Location, damaged, reading, stamp
 from dgmm.io.source import Pixels, Source, axis_letter
 from dgmm.pixels.boxes import Box, Shape
@@ -50,6 +52,8 @@ class InMemory:
         return tuple(getattr(self.array, "chunks", None) or _unit(self.shape))
 
     def read(self, box: Box) -> Pixels:
+        if isinstance(self.array, zarr.Array):
+            return Reader(self.array).read(box), None
         part = self.array[box.slices]
         return as_pixels(part.compute(scheduler="sync") if self.is_dask else part)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from dgmm.errors import InputError
 from dgmm.io.locations import Location, reading
-from dgmm.io.read import arrays, pictures, slices, tiff, zarr_images
+from dgmm.io.read import arrays, slices, zarr_images
 from dgmm.io.source import Choice, Source
 
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -46,6 +46,8 @@ def _open_path(location: Location, choice: Choice) -> Source:
 
 
 def read_file(location: Location, choice: Choice) -> Source:
+    from dgmm.io.read import pictures, tiff  # whose libraries a Zarr image can do without
+
     with reading(location):
         magic = location.read(0, 8)
         if magic.startswith(_TIFF_MAGIC):
