@@ -52,6 +52,9 @@ def plan_for(
     method, reads, most = ("apply", 0, 0) if model else _method(image, route, options)
     # While it runs, a fit keeps the result of each wave of each read.
     plan = replace(plan, files=plan.files + most * -(-len(plan.blocks) // TASKS_PER_WAVE))
+    if reads and plan.kept_blocks:  # which are read once, unless smoothing widens their halo
+        later = reads - 1 + (labelling and not options.smooth)
+        reads -= later * plan.kept_blocks // len(plan.blocks)
     running = {
         "workers": resources.workers,
         "threads": resources.threads,

@@ -6,6 +6,7 @@ decoding, for large zstd chunks, to several times it. zarr still reads all other
 
 from __future__ import annotations
 
+import gzip
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -41,6 +42,11 @@ def _blosc(data: bytes, out: Any) -> Any:
     return imagecodecs.blosc_decode(data, numthreads=1, out=out)
 
 
+def _gzip(data: bytes, out: Any) -> Any:
+    first = imagecodecs.gzip_decode(data, out=out)  # which stops after one member
+    return first if len(first) == len(out) else _uncompressed(gzip.decompress(data), out)
+
+
 def _decoder(compressors: list[str]) -> Callable[..., Any] | None:
     """One that fills `out`, and gives as many bytes as there were."""
     match compressors:
@@ -51,7 +57,7 @@ def _decoder(compressors: list[str]) -> Callable[..., Any] | None:
         case ["zstd"]:
             return imagecodecs.zstd_decode
         case ["gzip"]:
-            return imagecodecs.gzip_decode
+            return _gzip
         case ["zlib"]:
             return imagecodecs.deflate_decode
     return None

@@ -9,7 +9,8 @@ import zarr
 import dgmm
 from dgmm.engine import resources
 from dgmm.engine.compute import Compute
-from tests.helpers import run
+from dgmm.io.image import Image
+from tests.helpers import assert_same_output, paint, patches, run
 
 GIB = 2**30
 
@@ -101,3 +102,17 @@ def test_limits_of_nested_cgroups_count(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert (resources.allowed_cpus(tmp_path), resources.allowed_memory(tmp_path)) == (3, GIB)
+
+
+@pytest.mark.parametrize("smooth", [0, 1])
+def test_a_file_that_fits_the_default_budget_is_decoded_once(monkeypatch, smooth):
+    values = paint(patches((200, 300), 2), [[10, 20], [50, 40]], 4, "float32")
+    zarr.create_array("a.zarr", data=values, chunks=(50, 50, 2), dimension_names=list("yxc"))
+    decoded, read = [], Image.read
+    monkeypatch.setattr(Image, "read", lambda *given: decoded.append(given[1]) or read(*given))
+    settings = {"block_size": 100, "smooth": smooth}
+    result = dgmm.segment("a.zarr", "out", k=2, method="plain", max_iter=3, **settings)
+    plan = result.record["plan"]
+    assert len(decoded) == plan["blocks"] * plan["reads"] == 6 * (1 + smooth)
+    dgmm.apply(result.model, "a.zarr", "unkept", **settings)
+    assert_same_output("out", "unkept")

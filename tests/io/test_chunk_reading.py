@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import numcodecs
@@ -56,6 +57,13 @@ def test_any_box_is_what_zarr_reads(name, dtype):
     boxes = [Box(*zip(*each, strict=True)) for each in ends]
     for box in (Box.of(array.shape), Box((0, 4, 10), (3, 12, 15)), *boxes):
         np.testing.assert_array_equal(reader.read(box), expected[box.slices])
+
+
+def test_a_gzip_chunk_may_have_several_members():
+    array, chunk = stored(DIRECT["2, gzip"]), Path("a.zarr/group/0/0.1.2")
+    expected, plain = array[:], gzip.decompress(chunk.read_bytes())
+    chunk.write_bytes(gzip.compress(plain[:9]) + gzip.compress(plain[9:]))
+    np.testing.assert_array_equal(Reader(array).read(Box.of(array.shape)), expected)
 
 
 @pytest.mark.parametrize("share", [0.05, 0.5, 0.9])
