@@ -10,7 +10,7 @@ from dgmm.engine.resources import Resources
 from dgmm.inputs import features_of
 from dgmm.io.image import Image
 from dgmm.io.model_file import Model
-from dgmm.mixture.corrected import MOST_PASSES
+from dgmm.mixture.corrected import most_passes
 from dgmm.mixture.solve import DEFAULT_MAX_ITER
 from dgmm.options import Options
 from dgmm.pixels.classify import Classifier, reach
@@ -83,4 +83,4 @@ def _method(image: Image, route: Route, options: Options) -> tuple[str, int, int
         return "histogram", 1, 1
     if image.box.size <= route.sample_rows:
         return "every pixel in memory", 1, 1
-    return "corrected passes", 3, 2 + MOST_PASSES
+    return "corrected passes", 3, 2 + most_passes(options.max_iter or DEFAULT_MAX_ITER["auto"])

@@ -20,9 +20,6 @@ from dgmm.mixture.moments import Constraint, EStep, Moments, m_step
 
 _MOST_CORRECTIONS = 10
 _MOST_FAILURES = 3
-# Accelerated passes, once the sample has proved of no help.
-_MOST_UNAIDED_READS, _MOST_UNAIDED_IN_MEMORY = 40, 1500
-MOST_PASSES = _MOST_CORRECTIONS + _MOST_UNAIDED_READS
 # How much of the sample's change to believe. Believing 1 - 1/n of it goes at most n plain steps.
 _TRUST = (1.0, 0.999, 0.99, 0.9)
 _LEAST_RATIO, _MOST_RATIO = 0.02, 0.9
@@ -122,11 +119,20 @@ def corrected_em(
         overshot = move > 0.7 * (last_move or np.inf)
         mixture = _between(mixture, solved.mixture) if overshot else solved.mixture
         safe, doubt, last_move = replace(safe, remaining=move), max(doubt - 1, 0), max(move, 1e-300)
-    most = _MOST_UNAIDED_IN_MEMORY if level.in_memory else _MOST_UNAIDED_READS
+    most = _most_unaided(stop.max_iter, level.in_memory)
     if (left := min(stop.max_iter - iterations, most)) > 0:
         safe = accelerated_em(level.e_step, safe.mixture, constraint, Stop(stop.tol, left), watch)
         iterations += safe.iterations
     return replace(safe, iterations=iterations)
+
+
+def _most_unaided(max_iter: int, in_memory: bool) -> int:
+    """Accelerated steps once the sample has proved of no help. A higher limit allows more."""
+    return max(1500, max_iter // 20) if in_memory else max(40, max_iter // 750)
+
+
+def most_passes(max_iter: int) -> int:
+    return _MOST_CORRECTIONS + _most_unaided(max_iter, in_memory=False)
 
 
 def _between(a: Mixture, b: Mixture) -> Mixture:
