@@ -84,8 +84,9 @@ def corrected_em(
         moments, sample = level.with_sample(mixture)
         iterations += 1
         likelihood = moments.mean_log_likelihood
-        if likelihood < promised - 5 * LIKELIHOOD_NOISE:
+        if likelihood < promised - 5 * LIKELIHOOD_NOISE * mixture.d:
             mixture, doubt, failures, last_move = safe.mixture, doubt + 1, failures + 1, None
+            promised = -np.inf  # A plain step needs no check, and rounding could fail it.
             continue
         watch(mixture, likelihood)
         plain = m_step(moments, mixture, constraint)
