@@ -171,9 +171,10 @@ def test_marks_name_and_group_the_components():
     marks = np.where(np.random.default_rng(0).random(truth.shape) < 0.004, truth, 0).astype(
         np.uint8
     )
-    for method in ({}, {"method": "plain", "max_iter": 60}):
-        labels = labels_of(image, scribbles=marks, components=4, block_size=64, **method)
-        assert (labels == truth).mean() > 0.99
+    for method in ("auto", "plain"):
+        assert (
+            labels_of(image, scribbles=marks, components=4, method=method, block_size=64) == truth
+        ).mean() > 0.99
     assert (
         labels_of(image, scribbles=(3 - marks) * (marks > 0), components=4) == 3 - truth
     ).mean() > 0.99
